@@ -1,0 +1,200 @@
+"""The Victim contract: all that an attack may know about a detector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from lgp_robust.boxes import HORIZONTAL, BoxType
+from lgp_robust.errors import InputError
+from lgp_robust.structures import Detections, Objects, Target, from_bytes, to_bytes
+from lgp_robust.victims.candidates import Candidates
+
+Resize = Literal["model", "none"]
+Images = Sequence[Tensor] | Tensor
+T = TypeVar("T")
+
+
+class Victim(nn.Module, ABC):
+    """A detector under attack.
+
+    Callers use ``candidates`` and ``detect``, with RGB ``[3, H, W]`` images in 0..1 at their original sizes.
+    Subclasses write ``forward``, and ``infer`` if their framework has its own post-processing. Both get images
+    of one size only, so no image's result depends on padding for another.
+
+    Args:
+        classes: The name of each label, in order.
+        box_type: What ``forward`` and ``infer`` return.
+        max_detections: The most that ``detect`` returns for an image, or None for no cap.
+        resizes: Whether images are brought to a size of the detector's choosing.
+    """
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        box_type: BoxType = HORIZONTAL,
+        max_detections: int | None = 100,
+        resizes: bool = False,
+    ) -> None:
+        super().__init__()
+        self.classes = tuple(classes)
+        self.box_type = box_type
+        self.max_detections = max_detections
+        self.resizes = resizes
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> list[Candidates]:
+        """The raw predictions for each of ``[B, 3, H, W]`` images in 0..1, with gradients."""
+
+    def infer(self, images: Tensor) -> list[Detections]:
+        """The final detections for each of ``[B, 3, H, W]`` 8-bit images, at validation thresholds."""
+        return [
+            found.detections(score_threshold=0.05, iou_threshold=0.5, limit=self.max_detections or len(found))
+            for found in self(from_bytes(images))
+        ]
+
+    def trunk(self) -> Sequence[nn.Module]:
+        """The costly submodules that are safe in channels-last memory and in bfloat16, for quicker gradients.
+
+        Whatever they return is made contiguous float32 again. Leave out whatever predicts boxes, which
+        bfloat16 would move by whole pixels.
+        """
+        return ()
+
+    def candidates(self, images: Images) -> list[Candidates]:
+        """Each image's raw predictions, differentiable where the images require gradients."""
+        with self.evaluating():
+            return per_size(images, lambda stack, _: self(stack))
+
+    def detect(self, images: Images) -> list[Detections]:
+        """Each image's final detections, as the detector gives them for that image saved as a file."""
+        with self.evaluating(), torch.no_grad():
+            return per_size(images, lambda stack, _: self.infer(to_bytes(stack)))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode at full precision; afterwards each submodule has the mode it had.
+
+        Inference mode is left even where no gradient is wanted: tensors that a model caches under it
+        would break the next call that does want one.
+        """
+        training = [module for module in self.modules() if module.training]
+        grad = torch.is_grad_enabled()
+        try:
+            # Flags rather than eval(), which some backbones override to freeze parameters.
+            for module in training:
+                module.training = False
+            with (
+                torch.inference_mode(False),
+                torch.set_grad_enabled(grad),
+                torch.autocast("cpu", enabled=False),
+                torch.autocast("cuda", enabled=False),
+            ):
+                yield
+        finally:
+            for module in training:
+                module.training = True
+
+
+class TwoStageVictim(Victim):
+    """A detector that scores and refines region proposals, and lets them be chosen."""
+
+    @abstractmethod
+    def propose(self, images: Tensor) -> list[Tensor]:
+        """The first stage's ``[N, D]`` boxes for a stack: the victim's box type, in the images' pixels."""
+
+    @abstractmethod
+    def refine(self, images: Tensor, proposals: Sequence[Tensor]) -> list[Candidates]:
+        """As ``forward``, skipping the first stage: exactly one candidate per given proposal, in order."""
+
+    def proposals(self, images: Images) -> list[Tensor]:
+        with self.evaluating(), torch.no_grad():
+            return per_size(images, lambda stack, _: self.propose(stack))
+
+    def candidates_for(self, images: Images, proposals: Sequence[Tensor]) -> list[Candidates]:
+        with self.evaluating():
+            return per_size(images, lambda stack, rows: self.refine(stack, [proposals[row] for row in rows]))
+
+
+@dataclass(frozen=True)
+class Losses:
+    """A framework's training losses, summed by what they are about."""
+
+    classes: Tensor
+    boxes: Tensor
+    other: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        return self.classes + self.boxes + self.other
+
+
+class TrainableVictim(Victim):
+    """A detector that offers its framework's training losses."""
+
+    @abstractmethod
+    def training_losses(self, images: Tensor, targets: Sequence[Objects]) -> Losses:
+        """The losses for a stack in 0..1, given objects in the images' pixels, none of them ignored."""
+
+    def loss(self, images: Images, targets: Sequence[Target]) -> Losses:
+        """The training losses, averaged over images.
+
+        Norms and dropout keep the mode they have, so the caller decides whether statistics move. Everything
+        else is in training mode for the call, as heads give no losses otherwise.
+        """
+        objects = [Objects.parse(target).counted() for target in targets]
+
+        def losses_of(stack: Tensor, rows: list[int]) -> list[Losses]:
+            return [self.training_losses(stack, [objects[row] for row in rows])] * len(rows)
+
+        idle = [module for module in self.modules() if not module.training and not _keeps_mode(module)]
+        grad = torch.is_grad_enabled()
+        try:
+            for module in idle:
+                module.training = True
+            with torch.inference_mode(False), torch.set_grad_enabled(grad):
+                each = per_size(images, losses_of)
+        finally:
+            for module in idle:
+                module.training = False
+        parts = torch.stack([torch.stack([one.classes, one.boxes, one.other]) for one in each])
+        return Losses(*parts.mean(0))
+
+
+def _keeps_mode(module: nn.Module) -> bool:
+    """Whether training mode would make this module random or move its statistics."""
+    if any(word in type(module).__name__ for word in ("Norm", "Drop", "StochasticDepth")):
+        return True
+    # Transformer blocks keep a rate and call the functional form.
+    return any("drop" in name and isinstance(value, float) for name, value in vars(module).items())
+
+
+def per_size(images: Images, run: Callable[[Tensor, list[int]], Sequence[T]]) -> list[T]:
+    """Call ``run(stack, rows)`` on each group of equal-sized images, and return its results in input order."""
+    groups: dict[torch.Size, list[int]] = {}
+    for row, image in enumerate(images):
+        if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
+            raise InputError(
+                f"images must be floating-point RGB [3, H, W] in 0..1, not {image.dtype} {list(image.shape)}"
+            )
+        groups.setdefault(image.shape, []).append(row)
+    results: dict[int, T] = {}
+    for rows in groups.values():
+        outputs = run(torch.stack([images[row] for row in rows]).float(), rows)
+        if len(outputs) != len(rows):
+            raise InputError(f"the detector returned {len(outputs)} results for {len(rows)} images")
+        results.update(zip(rows, outputs, strict=True))
+    return [results[row] for row in range(len(results))]
+
+
+def straight_through(real: Tensor, smooth: Tensor) -> Tensor:
+    """The values of ``real`` with the gradient of ``smooth``.
+
+    A framework's 8-bit resize differs from torch's by a level on many pixels, as much as a small budget, so
+    candidates must see the real values.
+    """
+    return real + (smooth - smooth.detach())

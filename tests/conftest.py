@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def assets():
+    """The folder of real data and weights, whose terms keep them out of this repository."""
+    folder = os.environ.get("LGP_ROBUST_ASSETS")
+    if not folder:
+        pytest.skip("needs real data: set LGP_ROBUST_ASSETS (see docs/development.md)")
+    return Path(folder)
