@@ -1,0 +1,90 @@
+"""Reading checkpoints without running their code, and loading them whole or not at all."""
+
+import pickle
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from lgp_robust.errors import InputError
+
+# Where training scripts put the weights: mmengine and Lightning, torchvision's references, PyTorch's tutorials.
+_WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
+
+
+def read_checkpoint(path: Path, *, trust: bool = False, allowed: Iterable[Any] = ()) -> Any:
+    """Read a ``torch.save`` or safetensors file onto the CPU.
+
+    Args:
+        path: The file.
+        trust: Run whatever code the file's pickle names.
+        allowed: The framework's own classes, which may be rebuilt without ``trust``.
+    """
+    if not path.is_file():
+        raise InputError(f"checkpoint {path} does not exist")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals(list(allowed)):
+            return torch.load(path, map_location="cpu", weights_only=not trust)
+    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, KeyError) as error:
+        if refused := re.search(r"GLOBAL (\S+)", str(error)):
+            raise InputError(
+                f"checkpoint {path} would run code when loaded ({refused[1]}). "
+                "If you trust its source, pass --trust-checkpoint."
+            ) from error
+        raise InputError(f"{path} is damaged, or is not a PyTorch or safetensors checkpoint") from error
+
+
+def weights_in(checkpoint: Any) -> dict[str, Tensor]:
+    """The state dict inside whatever a training script saved."""
+    if isinstance(checkpoint, nn.Module):
+        return dict(checkpoint.state_dict())
+    if isinstance(checkpoint, Mapping):
+        if checkpoint and all(isinstance(value, Tensor) for value in checkpoint.values()):
+            return dict(checkpoint)
+        for key in _WEIGHT_KEYS:
+            if isinstance(checkpoint.get(key), Mapping | nn.Module):
+                return weights_in(checkpoint[key])
+    raise InputError(f"the checkpoint holds no state dict, at its top or under {', '.join(_WEIGHT_KEYS)}")
+
+
+def load_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Load every weight, or raise an error that says what differs. A wrapper's prefix is dropped."""
+    expected = model.state_dict()
+    weights = _without_prefix(dict(weights), expected)
+    reshaped = [
+        f"{key} is {list(value.shape)}, not {list(expected[key].shape)}"
+        for key, value in weights.items()
+        if key in expected and value.shape != expected[key].shape
+    ]
+    if reshaped:
+        raise InputError(f"the checkpoint is for another class count or architecture: {_some(reshaped)}")
+    # Modules rename the keys of their own older versions while loading, so ask them rather than compare.
+    missing, unexpected = (
+        [key for key in keys if not key.endswith("num_batches_tracked")]
+        for keys in model.load_state_dict(weights, strict=False)
+    )
+    problems = [
+        f"{kind} {_some(keys)}" for kind, keys in (("lacks", missing), ("has extra", unexpected)) if keys
+    ]
+    if problems:
+        raise InputError(f"the checkpoint does not fit the model: it {', and '.join(problems)}")
+
+
+def _without_prefix(weights: dict[str, Tensor], expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Drop what DDP (``module.``), torch.compile (``_orig_mod.``) or a LightningModule put before every key."""
+    stripped = weights
+    while not stripped.keys() & expected.keys():
+        if len({key.partition(".")[0] for key in stripped}) != 1 or not all("." in key for key in stripped):
+            return weights
+        stripped = {key.partition(".")[2]: value for key, value in stripped.items()}
+    return stripped
+
+
+def _some(items: list[str]) -> str:
+    return "; ".join(items[:3]) + (f"; and {len(items) - 3} more" if len(items) > 3 else "")

@@ -1,0 +1,105 @@
+"""One suite for every architecture of every framework."""
+
+import copy
+
+import pytest
+import skimage.data
+import torch
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
+
+from lgp_robust.boxes import HORIZONTAL
+from lgp_robust.structures import Objects
+from lgp_robust.victims import TrainableVictim, TwoStageVictim
+from lgp_robust.victims.check import check_victim
+from tests import zoo
+
+MODELS = zoo.models()
+CLASSES = ("cup", "spoon", "saucer")
+
+
+@pytest.fixture(scope="module")
+def photo(tmp_path_factory):
+    """An odd size, so that padding and unequal scale factors show."""
+    path = tmp_path_factory.mktemp("photo") / "coffee.png"
+    Image.fromarray(skimage.data.coffee()).resize((151, 107)).save(path)
+    return path
+
+
+@pytest.fixture
+def image(photo):
+    return to_tensor(Image.open(photo))
+
+
+def build(name, resize, tmp_path_factory):
+    torch.manual_seed(0)
+    return MODELS[name](tmp_path_factory.mktemp("model"), CLASSES, resize)
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def resized(name, tmp_path_factory):
+    return build(name, "model", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def native(name, tmp_path_factory):
+    return build(name, "none", tmp_path_factory)
+
+
+@pytest.fixture(params=["resized", "native"])
+def case(request, name):
+    return request.getfixturevalue(request.param)
+
+
+def objects_for(victim):
+    boxes = torch.tensor([[40.0, 8, 105, 75], [85, 20, 110, 90], [20, 30, 125, 100]])
+    return Objects.of(victim.box_type.from_points(HORIZONTAL.corners(boxes)), torch.arange(3))
+
+
+def test_keeps_the_contract(case, image):
+    assert {
+        finding.clause: finding.problem for finding in check_victim(case.victim, image) if finding.problem
+    } == {}
+
+
+def test_detect_equals_the_frameworks_inference_on_the_file(case, image, photo):
+    (ours,), theirs = case.victim.detect([image]), case.reference(photo)
+    assert len(theirs) > 0
+    assert ours.labels.tolist() == theirs.labels.tolist()
+    torch.testing.assert_close(ours.scores, theirs.scores, atol=1e-5, rtol=0)
+    torch.testing.assert_close(ours.boxes, theirs.boxes, atol=1e-2, rtol=0)
+
+
+def test_given_proposals_give_one_candidate_each(resized, image):
+    victim = resized.victim
+    if isinstance(victim, TwoStageVictim):
+        (proposals,) = victim.proposals([image])
+        assert victim.box_type.dims == proposals.shape[1]
+        assert len(victim.candidates_for([image], [proposals[:7]])[0]) == 7
+    else:
+        assert not hasattr(victim, "candidates_for")
+
+
+def test_the_loss_trains(name, image, tmp_path_factory):
+    victim = build(name, "model", tmp_path_factory).victim.eval()
+    assert isinstance(victim, TrainableVictim)
+    buffers = copy.deepcopy(dict(victim.named_buffers()))
+    optimizer = torch.optim.Adam([p for p in victim.parameters() if p.requires_grad], lr=2e-4)
+    history = []
+    for _ in range(6):
+        torch.manual_seed(0)
+        losses = victim.loss([image], [objects_for(victim)])
+        optimizer.zero_grad()
+        losses.total.backward()
+        optimizer.step()
+        history.append(losses.total.item())
+    assert losses.classes > 0
+    assert losses.boxes > 0
+    assert min(history[1:]) < history[0]
+    assert not any(module.training for module in victim.modules())
+    assert all(torch.equal(value, buffers[key]) for key, value in victim.named_buffers() if "running" in key)
