@@ -1,0 +1,59 @@
+"""Image files as upright 8-bit RGB, as OpenCV gives them to the frameworks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageOps
+from torch import Tensor
+
+from lgp_robust.errors import InputError
+
+_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "avif bmp dng gif heic heif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split()  # noqa: SIM905
+)
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def read_image(path: Path) -> Tensor:
+    """RGB ``[3, H, W]`` uint8, turned as its EXIF tag says. Alpha is dropped; 16 bits keep their top 8."""
+    with _opened(path) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in ("I", "F"):
+            raise ValueError("its 32-bit or signed pixels have no fixed range; save it with 8 or 16 bits")
+        if image.mode.startswith("I;16"):
+            # Pillow's own conversion clips at 255, which leaves a white image.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image.info.pop("transparency", None)
+        pixels = np.array(image.convert("RGB"))
+    return torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """The height and width that ``read_image`` gives, from the header alone."""
+    with _opened(path) as image:
+        width, height = image.size
+        # The base class's method, because PNG's own decodes the pixels. TIFF's size is upright already.
+        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        return (width, height) if turned and image.format != "TIFF" else (height, width)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with path.open("rb") as file, Image.open(file) as image:
+            yield image
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: the image is missing") from error
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{path}: not an image that Pillow can read") from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: {error}") from error
