@@ -1,0 +1,40 @@
+"""Measure how easily an object detector is blinded. Names are imported on first use, to start quickly."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lgp_robust.attacks import LGP as LGP
+    from lgp_robust.attacks import LGPFast as LGPFast
+    from lgp_robust.boxes import HORIZONTAL as HORIZONTAL
+    from lgp_robust.boxes import ROTATED as ROTATED
+    from lgp_robust.callbacks import AttackCallback as AttackCallback
+    from lgp_robust.cli.evaluation import evaluate as evaluate
+    from lgp_robust.data import read_dataset as read_dataset
+    from lgp_robust.data.datamodule import DetectionDataModule as DetectionDataModule
+    from lgp_robust.module import RobustnessModule as RobustnessModule
+    from lgp_robust.victims import Candidates as Candidates
+    from lgp_robust.victims import Victim as Victim
+    from lgp_robust.victims import load_victim as load_victim
+
+_HOMES = {
+    "LGP": "attacks",
+    "LGPFast": "attacks",
+    "HORIZONTAL": "boxes",
+    "ROTATED": "boxes",
+    "AttackCallback": "callbacks",
+    "evaluate": "cli.evaluation",
+    "read_dataset": "data",
+    "DetectionDataModule": "data.datamodule",
+    "RobustnessModule": "module",
+    "Candidates": "victims",
+    "Victim": "victims",
+    "load_victim": "victims",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

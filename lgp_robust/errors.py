@@ -11,3 +11,8 @@ class InputError(LgpRobustError, ValueError):
 
 class AttackError(LgpRobustError, RuntimeError):
     """An attack could not do its work, so its result would say nothing about robustness."""
+
+
+def describe(error: BaseException) -> str:
+    """The error as the user should read it: someone else's needs its type to make sense."""
+    return str(error) if isinstance(error, LgpRobustError) else f"{type(error).__name__}: {error}"

@@ -124,6 +124,7 @@ class Sample:
         name: Unique in its data set: the file's path below the image folder, with ``/`` separators.
         image: RGB, ``[3, H, W]``, 0..1. The attack callback replaces it with the adversarial image.
         objects: The labels, or None where the data has none.
+        model_labelled: Whether ``objects`` are confident clean detections, standing in for labels.
         clean: The original image, once ``image`` has been replaced.
         clean_detections: The detections on the original image, where they were needed before the attack.
         cost: Set by the attack callback.
@@ -133,6 +134,7 @@ class Sample:
     name: str
     image: Tensor
     objects: Objects | None
+    model_labelled: bool = False
     clean: Tensor | None = None
     clean_detections: Detections | None = None
     cost: Cost = field(default_factory=Cost)

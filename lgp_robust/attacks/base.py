@@ -1,0 +1,178 @@
+"""What every attack shares: checked inputs, a model left as found, 8-bit results and the budget."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lgp_robust.attacks.budget import Budget
+from lgp_robust.errors import AttackError, InputError
+from lgp_robust.structures import Cost, Objects, Target, from_bytes, to_bytes
+from lgp_robust.victims import Victim
+from lgp_robust.victims.base import Images
+
+
+class Perturbation(NamedTuple):
+    """An attack's answer for one image: the ``[3, H, W]`` change in grey levels, and the work it took."""
+
+    change: Tensor
+    passes: int = 0
+    targets: int = 0
+
+
+class Outcome(NamedTuple):
+    """An adversarial image (0..1, on the 8-bit grid) and what it cost."""
+
+    image: Tensor
+    cost: Cost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(ABC):
+    """An attack's settings. Subclasses write only ``perturb``.
+
+    Attributes:
+        budget: A hard bound on each image's change, such as ``"linf:2"`` or ``"psnr:45"``.
+        seed: For attacks that draw random numbers. Each image's stream also depends on its pixels.
+    """
+
+    name: ClassVar[str]
+    # Raised whenever the same settings would give other images, as it is part of a run's identity.
+    version: ClassVar[int] = 1
+
+    budget: Budget | str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.budget, str):
+            object.__setattr__(self, "budget", Budget.parse(self.budget))
+
+    @abstractmethod
+    def perturb(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]
+    ) -> list[Perturbation]:
+        """Attack ``[3, H, W]`` images given in whole grey levels (0..255), each with at least one object."""
+
+    def __call__(self, victim: Victim, images: Images, targets: Sequence[Target]) -> list[Tensor]:
+        """Adversarial versions of RGB ``[3, H, W]`` images in 0..1, rounded to 8 bits.
+
+        Each target holds ``boxes`` in pixels and ``labels`` that index ``victim.classes``.
+        """
+        return [outcome.image for outcome in self.run(victim, images, targets)]
+
+    def run(self, victim: Victim, images: Images, targets: Sequence[Target]) -> list[Outcome]:
+        """As calling the attack, with each image's cost."""
+        if not isinstance(victim, Victim):
+            raise InputError(f"attacks take a Victim, not {type(victim).__name__}: use load_victim(model)")
+        if len(images) != len(targets):
+            raise InputError(f"got {len(images)} images and {len(targets)} targets")
+        start = time.perf_counter()
+        with victim.evaluating(), _frozen(victim), torch.no_grad():
+            # Both make new tensors, so that none comes from inference mode.
+            levels = [_in_levels(image) for image in images]
+            objects = [
+                _attackable(target, victim, image) for target, image in zip(targets, levels, strict=True)
+            ]
+            rows = [row for row, each in enumerate(objects) if len(each)]
+            answers = (
+                self.perturb(victim, [levels[row] for row in rows], [objects[row] for row in rows])
+                if rows
+                else []
+            )
+            found = dict(zip(rows, answers, strict=True))
+            results = [
+                self.applied(clean, found[row].change) if row in found else clean
+                for row, clean in enumerate(levels)
+            ]
+            results = [from_bytes(image) for image in results]
+        if not all(answer.change.isfinite().all() for answer in answers):
+            raise AttackError(f"the {self.name} attack produced a perturbation that is not finite")
+
+        per_pass = (time.perf_counter() - start) / max(1, sum(max(1, answer.passes) for answer in answers))
+        costs = {
+            row: Cost(per_pass * max(1, each.passes), each.passes, each.targets)
+            for row, each in found.items()
+        }
+        return [Outcome(image, costs.get(row, Cost())) for row, image in enumerate(results)]
+
+    @property
+    def bound(self) -> Budget | None:
+        """The budget, parsed."""
+        assert not isinstance(self.budget, str)
+        return self.budget
+
+    def feasible(self, clean: Tensor, change: Tensor) -> Tensor:
+        """The change, in levels, cut to the valid range and to the budget. Not yet rounded."""
+        change = (clean + change).clamp_(0, 255).sub_(clean)
+        return change if self.bound is None else self.bound.project(change)
+
+    def applied(self, clean: Tensor, change: Tensor) -> Tensor:
+        """The image, in whole levels, that a change leads to. The one place where a budget is enforced."""
+        return (clean + self.feasible(clean, change).round()).clamp_(0, 255)
+
+    def settings(self) -> dict[str, Any]:
+        """Every option, as plain values."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {"budget": None if self.bound is None else str(self.bound)}
+
+    def require(self, *, positive: Sequence[str] = (), not_negative: Sequence[str] = ()) -> None:
+        """Refuse settings under which the attack would do nothing, or the opposite of its job."""
+        for name in (*positive, *not_negative):
+            value = getattr(self, name)
+            if value is not None and not (0 < value < float("inf") or (value == 0 and name in not_negative)):
+                rule = "over 0" if name in positive else "0 or more"
+                raise InputError(f"the {self.name} attack's {name} must be {rule}, not {value}")
+
+
+def _in_levels(image: Tensor) -> Tensor:
+    if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
+        raise InputError(
+            f"images must be floating-point RGB [3, H, W], not {image.dtype} {list(image.shape)}"
+        )
+    low, high = image.aminmax()
+    if not (low > -1e-3 and high < 1 + 1e-3):
+        raise InputError(
+            f"images must lie in 0..1, without normalisation, but one spans {low:.3g} to {high:.3g}"
+        )
+    return to_bytes(image.float()).float()
+
+
+def _attackable(target: Target, victim: Victim, image: Tensor) -> Objects:
+    objects = Objects.parse(target).to(image.device).counted()
+    if not len(objects):
+        return objects
+    if objects.box_type is not victim.box_type:
+        raise InputError(
+            f"the victim predicts {victim.box_type} boxes, but the targets are {objects.box_type}"
+        )
+    if objects.labels.min() < 0 or objects.labels.max() >= len(victim.classes):
+        raise InputError(
+            f"labels must index the victim's {len(victim.classes)} classes, "
+            f"but run from {objects.labels.min()} to {objects.labels.max()}"
+        )
+    # Boxes in another format would aim the attack at nothing, and the model would look safe.
+    if not objects.boxes.isfinite().all() or (objects.box_type.sizes(objects.boxes) < 0).any():
+        raise InputError(
+            "some target boxes end before they start; give (x1, y1, x2, y2), not (x, y, width, height)"
+        )
+    if objects.box_type.centres(objects.boxes).max() < 1 and objects.box_type.sizes(objects.boxes).max() <= 1:
+        raise InputError("the target boxes look normalised to 0..1; give them in pixels")
+    return objects[objects.box_type.areas(objects.boxes) > 0]
+
+
+@contextmanager
+def _frozen(victim: Victim) -> Iterator[None]:
+    """Without gradients for the weights, which saves their memory and, in custom ops, their time."""
+    learning = [parameter for parameter in victim.parameters() if parameter.requires_grad]
+    try:
+        for parameter in learning:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in learning:
+            parameter.requires_grad_(True)

@@ -1,0 +1,177 @@
+"""LGP as published (Li, Xu, Ding and Xia, arXiv 2307.12342): its settings, and Algorithm 1."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from lgp_robust.attacks.lgp import attacker
+from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, track
+from lgp_robust.attacks.lgp.limiter import Limiter
+from lgp_robust.attacks.loop import VISIBLE_SCORE, GradientAttack, Search
+from lgp_robust.attacks.selection import sum_per_group
+from lgp_robust.boxes import ROTATED
+from lgp_robust.errors import InputError
+from lgp_robust.structures import Objects
+from lgp_robust.victims import Candidates, TwoStageVictim, Victim
+
+# The paper's step size and weights assume pixels divided by ImageNet's standard deviation, in grey levels.
+_UNIT = 57.6
+_ADAPTOR_STARTS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class LGP(GradientAttack):
+    """Local perturbations with adaptive global attacks, with the paper's defaults.
+
+    Attributes:
+        steps: The most iterations per image (I_0).
+        learning_rate: Adamax's, in units of 57.6 grey levels.
+        attack_weight: Weight of the attack loss (lambda_1).
+        distance_weight: Weight of the distance to the clean image (lambda_2).
+        targets_by_iou: Targets per object chosen by overlap (N_i).
+        targets_by_score: Targets per object chosen by score (N_s).
+        shape_weight: Weight of the shape loss (alpha).
+        location_weight: Weight of the location loss (beta).
+        class_weight: Weight of the class loss (tau).
+        class_loss: auto is logit for heads with a background class, and cross-entropy for the others.
+        shape_scale: What box sizes are pushed towards, as a factor (zeta). Unset: 0.1, or 3 for rotated boxes.
+        foreground_scale: How far an object's region reaches, as a factor on its box (delta).
+        heat_scale: The heat map's slope inside an object's region (eta).
+        l2_weight: Weight of the L2 norm within the distance (epsilon).
+        background_score: A target whose best score is under this counts as background.
+        shrink: Factor on the perturbation when all targets are background in the first half of the steps.
+        refresh: Two-stage detectors: steps on fixed proposals before targets are assigned anew.
+    """
+
+    name = "lgp"
+
+    steps: int = 50
+    learning_rate: float = 0.1
+    attack_weight: float = 1.0
+    distance_weight: float = 0.1
+    targets_by_iou: int = 5
+    targets_by_score: int = 5
+    shape_weight: float = 1.0
+    location_weight: float = 1.0
+    class_weight: float = 1.0
+    class_loss: attacker.ClassLoss = "auto"
+    shape_scale: float | None = None
+    foreground_scale: float = 1.5
+    heat_scale: float = 2.0
+    l2_weight: float = 0.1
+    background_score: float = VISIBLE_SCORE
+    shrink: float = 0.9
+    refresh: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        weights = ("shape_weight", "location_weight", "class_weight")
+        counts = ("targets_by_iou", "targets_by_score")
+        self.require(
+            positive=(
+                "steps",
+                "learning_rate",
+                "attack_weight",
+                "shape_scale",
+                "foreground_scale",
+                "shrink",
+                "refresh",
+            ),
+            not_negative=(
+                *weights,
+                *counts,
+                "distance_weight",
+                "heat_scale",
+                "l2_weight",
+                "background_score",
+            ),
+        )
+        for names in (weights, counts):
+            if not any(getattr(self, name) for name in names):
+                raise InputError(f"with {', '.join(names)} all 0, the attack would do nothing")
+        if self.background_score >= 1 or self.shrink > 1:
+            raise InputError("background_score must be under 1, and shrink at most 1")
+        if self.class_loss not in get_args(attacker.ClassLoss):
+            raise InputError(f"class_loss is one of {get_args(attacker.ClassLoss)}, not {self.class_loss!r}")
+
+    def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
+        return _LGPSearch(self, victim, clean, objects)
+
+    def attack_loss(self, targets: Candidates, object_boxes: Tensor) -> Tensor:
+        """L of equation 6, for targets and the box of each one's object."""
+        boxes = targets.best_boxes
+        visible = targets.best_scores >= self.background_score
+        shape_scale = self.shape_scale or (3.0 if targets.box_type is ROTATED else 0.1)
+        return (
+            self.shape_weight * (attacker.shape_loss(boxes, shape_scale) * visible).mean()
+            + self.location_weight * attacker.location_loss(boxes, object_boxes).mean()
+            + self.class_weight * (attacker.class_loss(targets, self.class_loss) * visible).sum()
+        )
+
+
+class _LGPSearch(Search):
+    def __init__(self, settings: LGP, victim: Victim, clean: Tensor, objects: Objects) -> None:
+        super().__init__(victim, clean, objects)
+        self.settings = settings
+        size = clean.shape[1], clean.shape[2]
+        self.limiter = Limiter(objects.boxes, size, settings.foreground_scale, settings.heat_scale)
+        self.perturbation = torch.zeros_like(clean)  # gamma, in units of _UNIT levels
+        self.optimizer = torch.optim.Adamax([self.perturbation], lr=settings.learning_rate)
+        self.steps = 0
+        # The boxes and owners of the original targets; None asks for a new assignment.
+        self.originals: tuple[Tensor, Tensor] | None = None
+
+    def loss(self, found: Candidates) -> Tensor | None:
+        self.steps += 1
+        if self.proposals is None:
+            found = self.pool(found)
+        rows, owners = self._targets(found)
+        targets, object_boxes = found[rows], self.objects.boxes[owners]
+        visible = targets.best_scores >= self.settings.background_score
+        if self.steps >= _ADAPTOR_STARTS:
+            ious = targets.box_type.iou(targets.best_boxes.detach(), object_boxes)
+            seen, overlap = (
+                sum_per_group(owners, each, len(self.objects)) for each in (visible.float(), ious)
+            )
+            self.limiter.adapt(hidden=(seen == 0) | (overlap < RELATED_IOU))
+        if not visible.any():
+            return None
+        return self.settings.attack_weight * self.settings.attack_loss(targets, object_boxes)
+
+    def step(self, gradient: Tensor | None) -> None:
+        settings = self.settings
+        if gradient is not None:
+            distance = self.limiter.distance_gradient(self.perturbation, settings.l2_weight)
+            self.perturbation.grad = distance.mul_(settings.distance_weight).add_(gradient, alpha=_UNIT)
+            self.optimizer.step()
+        elif self.steps > 1 and 2 * self.steps <= settings.steps:
+            self.perturbation *= settings.shrink
+        elif self.still_detected():
+            # The targets are gone, but other candidates have taken their place.
+            self.originals = self.proposals = None
+        else:
+            self.done = True
+        if self.proposals is not None and self.steps % settings.refresh == 0:
+            self.originals = self.proposals = None
+
+        self.change = settings.feasible(self.clean, self.perturbation * _UNIT)
+        torch.div(self.change, _UNIT, out=self.perturbation)
+        self.done |= self.steps >= settings.steps
+
+    def _targets(self, found: Candidates) -> Targets:
+        if self.originals is None:
+            targets = assign(
+                found, self.objects, self.settings.targets_by_iou, self.settings.targets_by_score
+            )
+            self.targets = self.targets or len(targets.rows)
+            if len(targets.rows):
+                self.originals = found[targets.rows].best_boxes.detach(), targets.owners
+                if isinstance(self.victim, TwoStageVictim):
+                    self.proposals = self.originals[0]
+            return targets
+        boxes, owners = self.originals
+        if self.proposals is not None:
+            return Targets(torch.arange(len(owners), device=owners.device), owners)
+        return track(found, boxes, owners, len(self.objects))

@@ -1,0 +1,145 @@
+"""The loop that gradient attacks share: one detector pass for all unfinished images, then a step for each."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lgp_robust.attacks.base import Attack, Perturbation
+from lgp_robust.errors import AttackError
+from lgp_robust.structures import Objects
+from lgp_robust.victims import Candidates, TwoStageVictim, Victim
+from lgp_robust.victims.quick import QuickPasses
+
+# The overlap at which mAP50 counts a hit, and the score under which validation drops a detection.
+MATCH_IOU = 0.5
+VISIBLE_SCORE = 0.05
+_CUT = "look for detach(), no_grad, NumPy or an integer cast in its preprocessing or head (lgp-robust check finds it)"
+
+
+class Search(ABC):
+    """The attack on one image. The loop calls ``loss`` and ``step`` in turn until ``done``.
+
+    Attributes:
+        clean: The image in grey levels.
+        change: The perturbation to show the detector next, in levels, within the budget but not rounded.
+        proposals: Where set, a two-stage detector scores these instead of its own.
+        passes: Calls of the detector so far.
+        targets: Candidates chosen for attack at the start.
+    """
+
+    def __init__(self, victim: Victim, clean: Tensor, objects: Objects) -> None:
+        self.victim = victim
+        self.clean = clean
+        self.objects = objects
+        self.change = torch.zeros_like(clean)
+        self.proposals: Tensor | None = None
+        self.passes = 0
+        self.targets = 0
+        self.done = False
+
+    @abstractmethod
+    def loss(self, found: Candidates) -> Tensor | None:
+        """What to lower, given the candidates for the present change; None where no gradient is wanted."""
+
+    @abstractmethod
+    def step(self, gradient: Tensor | None) -> None:
+        """Move ``change``, given the loss's gradient per grey level. Once ``done``, ``change`` is the result."""
+
+    @property
+    def image(self) -> Tensor:
+        """The present image as the victim takes it."""
+        return self.change.round().add_(self.clean).div_(255)
+
+    def pool(self, found: Candidates) -> Candidates:
+        """The best-scoring candidates. The rest of a dense head's cannot reach the final detections."""
+        return found.top(max(1000, 10 * len(self.objects)))
+
+    def still_detected(self) -> bool:
+        """Ask the detector itself whether any object is still found. Costs a pass."""
+        self.passes += 1
+        final = self.victim.detect([self.image])[0].confident(VISIBLE_SCORE)
+        rows, columns, _ = self.victim.box_type.overlaps(self.objects.boxes, final.boxes, above=MATCH_IOU)
+        return bool((self.objects.labels[rows] == final.labels[columns]).any())
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientAttack(Attack):
+    """An attack that follows gradients of the candidates. Subclasses write only a ``Search``.
+
+    Attributes:
+        quick: Take gradients in channels-last memory, with norms folded, and in bfloat16 where the hardware
+            has it. Scoring always uses the model as loaded.
+    """
+
+    quick: bool = True
+
+    @abstractmethod
+    def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
+        """Begin the attack on one image."""
+
+    def perturb(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]
+    ) -> list[Perturbation]:
+        searches = [self.search(victim, *each) for each in zip(images, objects, strict=True)]
+        passes = QuickPasses(victim, searches[0].image).active if self.quick else nullcontext
+        while active := [search for search in searches if not search.done]:
+            with passes(), torch.enable_grad():
+                gradients = _gradients(victim, active)
+            for search, gradient in zip(active, gradients, strict=True):
+                if gradient is None or _usable(gradient, search):
+                    search.step(gradient)
+                else:
+                    search.done = True
+        return [Perturbation(search.change, search.passes, search.targets) for search in searches]
+
+
+def _gradients(victim: Victim, searches: list[Search]) -> list[Tensor | None]:
+    images = {search: search.image.requires_grad_() for search in searches}
+    free = [search for search in searches if search.proposals is None]
+    found = dict(zip(free, victim.candidates([images[search] for search in free]), strict=True))
+    if fixed := {search: search.proposals for search in searches if search.proposals is not None}:
+        assert isinstance(victim, TwoStageVictim)
+        refined = victim.candidates_for([images[search] for search in fixed], list(fixed.values()))
+        found.update(zip(fixed, refined, strict=True))
+
+    losses = {}
+    for search in searches:
+        search.passes += 1
+        _check(found[search])
+        if (loss := search.loss(found[search])) is not None:
+            losses[search] = loss
+    if not losses:
+        return [None] * len(searches)
+    # Scaling the loss gives the gradient per grey level without another pass over the pixels.
+    total = torch.stack(list(losses.values())).sum() / 255
+    each = torch.autograd.grad(total, [images[search] for search in losses], allow_unused=True)
+    if any(gradient is None for gradient in each):
+        raise AttackError(f"no gradient reaches the image from the detector's outputs: {_CUT}")
+    by_search = dict(zip(losses, each, strict=True))
+    return [by_search.get(search) for search in searches]
+
+
+def _check(found: Candidates) -> None:
+    for what, values in (("scores", found.logits), ("boxes", found.boxes)):
+        if len(found) and not values.requires_grad:
+            raise AttackError(f"the detector's {what} have no gradient with respect to the image: {_CUT}")
+    # NaN compares as false everywhere, so it would read as "nothing is detected".
+    if found.best_scores.isnan().any() or found.boxes.isnan().any():
+        raise AttackError("the detector's outputs hold NaN")
+
+
+def _usable(gradient: Tensor, search: Search) -> bool:
+    low, high = gradient.aminmax()
+    largest = float(high.maximum(-low))
+    if not largest < float("inf"):
+        raise AttackError("the detector's gradient is NaN or infinite")
+    if largest == 0 and search.still_detected():
+        raise AttackError(
+            "the detector's gradient is zero while objects are still detected, so it is masked or saturated "
+            "(rounding, a hard threshold, or scores in place of logits)"
+        )
+    return largest > 0

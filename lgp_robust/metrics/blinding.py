@@ -1,0 +1,123 @@
+"""What a deployed detector would show: objects found and hidden, and detections invented, at one threshold."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import torch
+from torch import Tensor
+
+from lgp_robust.errors import InputError
+from lgp_robust.metrics.base import PerImageMetric, share
+from lgp_robust.structures import Detections, Objects, Target
+
+_MATCH_IOU = 0.5
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts for one image, or summed over images. "Confident" means at the operating threshold or above.
+
+    Attributes:
+        objects: Objects, without crowds and difficult ones.
+        found: Objects with a confident detection of their class at IoU 0.5.
+        boxed: Objects with a confident detection of any class at IoU 0.5.
+        detections: Confident detections.
+        judged: Those of a class that the data labels.
+        invented: Judged detections with no object of their class at IoU 0.5, and not inside a crowd.
+        n75: Pairs of any final detection and an object with IoU over 0.75 (the paper's N75).
+    """
+
+    objects: int = 0
+    found: int = 0
+    boxed: int = 0
+    detections: int = 0
+    judged: int = 0
+    invented: int = 0
+    n75: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(first + second for first, second in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Clean and attacked counts, and how many of the objects found when clean were no longer found."""
+
+    clean: Tally
+    adversarial: Tally
+    hidden: int
+
+    @property
+    def hidden_share(self) -> float | None:
+        return share(self.hidden, self.clean.found)
+
+
+def tally(
+    detections: Detections, objects: Objects, threshold: float, scored: Tensor | None
+) -> tuple[Tally, Tensor]:
+    """One image's counts, and which of its objects were found. ``scored`` lists the labels that the data has."""
+    detections, objects = detections.to("cpu"), objects.to("cpu")
+    box_type, counted = objects.box_type, ~objects.ignored
+    rows, columns, ious = box_type.overlaps(detections.boxes, objects.boxes)
+    confident = detections.scores >= threshold
+    alike = detections.labels[rows] == objects.labels[columns]
+    covers = confident[rows] & (ious >= _MATCH_IOU)
+
+    def marked(like: Tensor, positions: Tensor) -> Tensor:
+        return torch.zeros_like(like).index_fill_(0, positions, True)
+
+    found = marked(counted, columns[covers & alike]) & counted
+    pairs = detections.boxes[rows], objects.boxes[columns]
+    in_crowd = objects.ignored[columns] & (
+        box_type.intersection(*pairs) >= _MATCH_IOU * box_type.areas(pairs[0])
+    )
+    judged = confident if scored is None else confident & torch.isin(detections.labels, scored)
+    counts = (
+        counted,
+        found,
+        marked(counted, columns[covers]) & counted,
+        confident,
+        judged,
+        judged & ~marked(confident, rows[alike & (covers | in_crowd)]),
+        (ious > 0.75) & counted[columns],
+    )
+    return Tally(*(int(each.sum()) for each in counts)), found
+
+
+class Blinding(PerImageMetric[Comparison]):
+    """Objects hidden and detections invented by an attack.
+
+    Args:
+        threshold: The score at which the deployed detector reports a detection.
+        scored: The labels that the data has at all. Detections of others cannot be called invented.
+    """
+
+    def __init__(self, threshold: float = 0.5, scored: Sequence[int] | None = None) -> None:
+        super().__init__()
+        if not 0 < threshold < 1:
+            raise InputError(f"the operating threshold is a score between 0 and 1, not {threshold}")
+        self.threshold = threshold
+        self.scored = None if scored is None else torch.tensor(scored, dtype=torch.long)
+
+    def update(
+        self,
+        clean: Sequence[Detections],
+        adversarial: Sequence[Detections],
+        targets: Sequence[Target],
+        names: Sequence[str] | None = None,
+    ) -> None:
+        for *both, target, name in zip(
+            clean, adversarial, targets, names or [None] * len(targets), strict=True
+        ):
+            (before, was_found), (after, is_found) = (
+                tally(each, Objects.parse(target), self.threshold, self.scored) for each in both
+            )
+            self.keep(name, Comparison(before, after, int((was_found & ~is_found).sum())))
+
+    def summary(self) -> Comparison:
+        images = self.records().values()
+        return Comparison(
+            sum((each.clean for each in images), Tally()),
+            sum((each.adversarial for each in images), Tally()),
+            sum(each.hidden for each in images),
+        )

@@ -1,0 +1,34 @@
+"""What an attack cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lgp_robust.metrics.base import PerImageMetric, mean
+from lgp_robust.structures import Cost
+
+
+@dataclass(frozen=True)
+class MeanCost:
+    """Means over all images, those with nothing to attack included. ``targets_per_image`` is the paper's N_T."""
+
+    seconds_per_image: float | None
+    passes_per_image: float | None
+    targets_per_image: float | None
+
+
+class Effort(PerImageMetric[Cost]):
+    """Seconds, detector passes and attacked targets per image."""
+
+    higher_is_better = False
+
+    def update(self, costs: Sequence[Cost], names: Sequence[str] | None = None) -> None:
+        for cost, name in zip(costs, names or [None] * len(costs), strict=True):
+            self.keep(name, cost)
+
+    def summary(self) -> MeanCost:
+        costs = self.records().values()
+        return MeanCost(
+            mean(cost.seconds for cost in costs),
+            mean(cost.passes for cost in costs),
+            mean(cost.targets for cost in costs),
+        )

@@ -1,0 +1,133 @@
+"""How much an attack changed the images, measured on their 8-bit values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torchmetrics.functional.image import peak_signal_noise_ratio_with_blocked_effect
+
+from lgp_robust.metrics.base import PerImageMetric, mean
+from lgp_robust.structures import Objects, Target, to_bytes
+
+_LUMA = (0.299, 0.587, 0.114)
+# The least side, in pixels, that holds IW-SSIM's five scales, and that holds an edge of PSNR-B's 8 px blocks.
+_IW_SSIM_SIDE = 161
+_PSNR_B_SIDE = 9
+
+
+@dataclass(frozen=True)
+class Distortion:
+    """The change to one image. A figure that does not exist is None.
+
+    Attributes:
+        psnr: In dB, over all three channels.
+        psnr_b: PSNR with a penalty for blocking, in dB, on luma.
+        iw_ssim: 1 for an identical image. The paper reports 100 times one minus this.
+        linf: The largest change, in grey levels.
+        l2: The Euclidean length of the change, in grey levels.
+        energy_on_objects: The share of the squared change that lies inside the objects' boxes.
+        area_of_objects: The share of the image that those boxes cover, which is what noise would put there.
+    """
+
+    psnr: float | None = None
+    psnr_b: float | None = None
+    iw_ssim: float | None = None
+    linf: int = 0
+    l2: float | None = None
+    energy_on_objects: float | None = None
+    area_of_objects: float | None = None
+
+
+@dataclass(frozen=True)
+class Quality(Distortion):
+    """Means over the images that were changed; ``linf`` is the largest of all.
+
+    Attributes:
+        psnr_min: The PSNR of the most changed image.
+        fid: Where it was asked for.
+        changed: How many images were changed.
+        unchanged: How many were not.
+        missing: For each figure that some changed images lack, how many do.
+    """
+
+    psnr_min: float | None = None
+    fid: float | None = None
+    changed: int = 0
+    unchanged: int = 0
+    missing: dict[str, int] | None = None
+
+
+def distortion(clean: Tensor, adversarial: Tensor, objects: Objects) -> Distortion:
+    """Compare two ``[3, H, W]`` images in 0..1."""
+    clean, adversarial = to_bytes(clean).float(), to_bytes(adversarial).float()
+    squares = (adversarial - clean).square_()
+    per_pixel = squares.sum(0).double()
+    energy = float(per_pixel.sum())
+    if not energy:
+        return Distortion()
+    height, width = per_pixel.shape
+    on_objects = objects.box_type.mask(objects.counted().boxes.to(clean.device), (height, width))
+    before, after = (
+        torch.tensordot(image.new_tensor(_LUMA), image, 1)[None, None] for image in (clean, adversarial)
+    )
+    side = min(height, width)
+    return Distortion(
+        psnr=10 * math.log10(255**2 * clean.numel() / energy),
+        psnr_b=_finite(peak_signal_noise_ratio_with_blocked_effect(after, before, 255.0))
+        if side >= _PSNR_B_SIDE
+        else None,
+        iw_ssim=_iw_ssim(before, after) if side >= _IW_SSIM_SIDE else None,
+        linf=round(float(squares.max().sqrt())),
+        l2=math.sqrt(energy),
+        energy_on_objects=float((per_pixel * on_objects).sum()) / energy,
+        area_of_objects=float(on_objects.sum()) / on_objects.numel(),
+    )
+
+
+def _iw_ssim(before: Tensor, after: Tensor) -> float | None:
+    import piq  # slow to import, and not needed to attack
+
+    try:
+        return _finite(
+            piq.information_weighted_ssim(after.clamp(0, 255), before.clamp(0, 255), data_range=255)
+        )
+    except torch.linalg.LinAlgError:
+        # A flat image has no covariance to invert.
+        return None
+
+
+def _finite(value: Tensor) -> float | None:
+    return float(value) if value.isfinite() else None
+
+
+class ImageQuality(PerImageMetric[Distortion]):
+    """PSNR, PSNR-B, IW-SSIM, L-inf, L2, and how much of the change lies on objects."""
+
+    def update(
+        self,
+        clean: Sequence[Tensor],
+        adversarial: Sequence[Tensor],
+        targets: Sequence[Target],
+        names: Sequence[str] | None = None,
+    ) -> None:
+        for before, after, target, name in zip(
+            clean, adversarial, targets, names or [None] * len(clean), strict=True
+        ):
+            with torch.autocast(before.device.type, enabled=False):
+                self.keep(name, distortion(before.float(), after.float(), Objects.parse(target)))
+
+    def summary(self) -> Quality:
+        images = list(self.records().values())
+        changed = [each for each in images if each.linf]
+        averaged = ("psnr", "psnr_b", "iw_ssim", "l2", "energy_on_objects", "area_of_objects")
+        values = {name: [getattr(each, name) for each in changed] for name in averaged}
+        return Quality(
+            **{name: mean(each) for name, each in values.items()},  # type: ignore[arg-type]
+            linf=max((each.linf for each in images), default=0),
+            psnr_min=min(values["psnr"], default=None),
+            changed=len(changed),
+            unchanged=len(images) - len(changed),
+            missing={name: each.count(None) for name, each in values.items() if None in each},
+        )

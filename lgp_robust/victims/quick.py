@@ -1,0 +1,180 @@
+"""Cheaper gradient passes through a victim's trunk, without touching its weights.
+
+Convolutions get private channels-last copies of their weights, with a following batch norm folded in, and run
+in bfloat16 where the hardware has instructions for it. Only gradients are taken this way: what is scored comes
+from the model as it was loaded.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from lgp_robust.victims.base import Victim
+
+_Forwards = dict[nn.Module, Callable[..., Any]]
+_PROBE_SIZE = 320
+# Which norm follows which convolution depends on the architecture alone, so it is traced once per victim.
+_FOLDS: WeakKeyDictionary[Victim, dict[nn.Module, nn.Module]] = WeakKeyDictionary()
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 natively. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (
+        torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    )
+
+
+class QuickPasses:
+    """A snapshot of the victim's present weights, prepared for speed. ``image`` is any image it accepts."""
+
+    def __init__(self, victim: Victim, image: Tensor) -> None:
+        trunk = victim.trunk()
+        self._forwards: _Forwards = {}
+        if not trunk or any(p.dtype != torch.float32 for part in trunk for p in part.parameters()):
+            return
+        convolutions = [
+            module for part in trunk for module in part.modules() if _is_plain_convolution(module)
+        ]
+        if victim not in _FOLDS:
+            _FOLDS[victim] = _trace_folds(victim, image[:, :_PROBE_SIZE, :_PROBE_SIZE])
+        dtype = torch.bfloat16 if has_bfloat16(image.device) else torch.float32
+        with victim.evaluating(), torch.no_grad():
+            for convolution in convolutions:
+                assert isinstance(convolution, nn.Conv2d)
+                norm = _FOLDS[victim].get(convolution)
+                self._forwards[convolution] = _prepared(convolution, norm, dtype)
+                if norm is not None:
+                    self._forwards[norm] = _unchanged
+        for part in trunk:
+            self._forwards[part] = partial(
+                _in_trunk, self._forwards.get(part, part.forward), image.device, dtype
+            )
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _replaced(self._forwards):
+            yield
+
+
+@contextmanager
+def _replaced(forwards: _Forwards) -> Iterator[None]:
+    own = {module: vars(module).get("forward") for module in forwards}
+    try:
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module, original in own.items():
+            vars(module).pop("forward", None)
+            if original is not None:
+                vars(module)["forward"] = original
+
+
+def _unchanged(features: Tensor) -> Tensor:
+    return features
+
+
+def _in_trunk(
+    forward: Callable[..., Any], device: torch.device, dtype: torch.dtype, *args: Any, **kwargs: Any
+) -> Any:
+    with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+        outputs = forward(*args, **kwargs)
+    # mmcv's RoI ops misread channels-last tensors without a word, so none may leave the trunk.
+    return tree_map_only(Tensor, _as_usual, outputs)
+
+
+def _as_usual(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().float() if tensor.is_floating_point() else tensor
+
+
+def _prepared(
+    convolution: nn.Conv2d, norm: nn.Module | None, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
+    weight, bias = convolution.weight.detach(), convolution.bias
+    if norm is not None:
+        # Each framework has its own frozen norm, but all are affine: two points give the line.
+        probes = weight.new_tensor([0.0, 1024.0]).view(2, 1, 1, 1).expand(2, len(weight), 1, 1)
+        shift, far = norm.forward(probes.contiguous())[:, :, 0, 0]
+        scale = (far - shift) / 1024
+        weight, bias = weight * scale.view(-1, 1, 1, 1), shift if bias is None else bias * scale + shift
+    weight = weight.to(dtype, memory_format=torch.channels_last)
+    bias = None if bias is None else bias.detach().to(dtype)
+    return partial(convolution._conv_forward, weight=weight, bias=bias)
+
+
+def _is_plain_convolution(module: nn.Module) -> bool:
+    """Subclasses and hooks may standardise or recompute the weight, or read the output."""
+    hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return type(module) is nn.Conv2d and not hooked
+
+
+def _is_affine_norm(module: nn.Module) -> bool:
+    plain = type(module) in (nn.BatchNorm2d, nn.SyncBatchNorm) or type(module).__name__.endswith(
+        "FrozenBatchNorm2d"
+    )
+    return plain and getattr(module, "running_mean", None) is not None
+
+
+def _trace_folds(victim: Victim, image: Tensor) -> dict[nn.Module, nn.Module]:
+    """Pair each convolution with the norm that is its only reader, and that reads nothing else."""
+    tracer = _Tracer()
+    forwards: _Forwards = {
+        module: partial(
+            tracer.convolution if _is_plain_convolution(module) else tracer.norm, module, module.forward
+        )
+        for part in victim.trunk()
+        for module in part.modules()
+        if _is_plain_convolution(module) or _is_affine_norm(module)
+    }
+    with ExitStack() as stack:
+        for context in (torch.no_grad(), _replaced(forwards), tracer):
+            stack.enter_context(context)  # type: ignore[arg-type]
+        victim.candidates([image])
+    return {
+        convolution: norm
+        for convolution, (norm, *others) in tracer.readers.items()
+        if convolution is not None
+        and norm is not None
+        and not others
+        and tracer.sources[norm] == {convolution}
+    }
+
+
+class _Tracer(TorchFunctionMode):
+    """Records who reads each convolution's output. None stands for anything but a convolution or a norm."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.readers: dict[nn.Module | None, set[nn.Module | None]] = defaultdict(set)
+        self.sources: dict[nn.Module, set[nn.Module | None]] = defaultdict(set)
+        # Holding each output keeps its id from being reused.
+        self._outputs: dict[int, tuple[nn.Module, Tensor]] = {}
+        self._reader: nn.Module | None = None
+
+    def convolution(self, module: nn.Module, forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+        output = forward(features)
+        self._outputs[id(output)] = module, output
+        return output
+
+    def norm(self, module: nn.Module, forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+        self.sources[module].add(self._outputs.get(id(features), (None,))[0])
+        self._reader = module
+        output = forward(features)
+        self._reader = None
+        return output
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for value in tree_leaves((args, kwargs)):
+            if id(value) in self._outputs:
+                self.readers[self._outputs[id(value)][0]].add(self._reader)
+        return func(*args, **(kwargs or {}))
