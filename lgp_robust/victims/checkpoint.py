@@ -1,8 +1,9 @@
 """Reading checkpoints without running their code, and loading them whole or not at all."""
 
+import argparse
 import pickle
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from lgp_robust.errors import InputError
 
-# Where training scripts put the weights: mmengine and Lightning, torchvision's references, PyTorch's tutorials.
+# Where weights are saved by mmengine and Lightning, torchvision's references, and PyTorch's tutorials.
 _WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
 
 
@@ -22,22 +23,57 @@ def read_checkpoint(path: Path, *, trust: bool = False, allowed: Iterable[Any] =
     Args:
         path: The file.
         trust: Run whatever code the file's pickle names.
-        allowed: The framework's own classes, which may be rebuilt without ``trust``.
+        allowed: The framework's own classes, which may be rebuilt without ``trust``; each may be paired with
+            the name that files use for it.
     """
     if not path.is_file():
         raise InputError(f"checkpoint {path} does not exist")
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(list(allowed)):
+        # Training scripts, torchvision's among them, save their arguments beside the weights.
+        with torch.serialization.safe_globals([argparse.Namespace, *_without_constructors(allowed)]):
             return torch.load(path, map_location="cpu", weights_only=not trust)
-    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, KeyError) as error:
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"checkpoint {path} needs code that is not installed: {error}") from error
+    except Exception as error:  # a damaged pickle can raise anything
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
             raise InputError(
                 f"checkpoint {path} would run code when loaded ({refused[1]}). "
                 "If you trust its source, pass --trust-checkpoint."
             ) from error
         raise InputError(f"{path} is damaged, or is not a PyTorch or safetensors checkpoint") from error
+
+
+def refused_names(path: Path) -> list[str]:
+    """The classes and functions in a file that torch would not rebuild by itself. Nothing is run."""
+    try:
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except Exception:  # noqa: BLE001 - read_checkpoint says what is wrong with the file
+        return []
+
+
+def _without_constructors(allowed: Iterable[Any]) -> Iterator[Any]:
+    """Let layers be restored from their state, but not be called: some constructors download, or ``eval``."""
+    for entry in allowed:
+        kind, name = (
+            entry if isinstance(entry, tuple) else (entry, f"{entry.__module__}.{entry.__qualname__}")
+        )
+        if isinstance(kind, type) and issubclass(kind, nn.Module):
+            yield _blank(kind, name), name
+            # Torch sets the state only of listed classes. No pickle can spell a name with a line break.
+            yield kind, f"{name}\n"
+        else:
+            yield entry
+
+
+def _blank(kind: type, name: str) -> type:
+    def new(_: type, *arguments: object) -> object:
+        if arguments:
+            raise pickle.UnpicklingError(f"GLOBAL {name}")
+        return object.__new__(kind)
+
+    return type(kind.__name__, (), {"__new__": new})
 
 
 def weights_in(checkpoint: Any) -> dict[str, Tensor]:
@@ -77,7 +113,7 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
 
 
 def _without_prefix(weights: dict[str, Tensor], expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Drop what DDP (``module.``), torch.compile (``_orig_mod.``) or a LightningModule put before every key."""
+    """Drop what DDP (``module.``), torch.compile or a LightningModule put before every key."""
     stripped = weights
     while not stripped.keys() & expected.keys():
         if len({key.partition(".")[0] for key in stripped}) != 1 or not all("." in key for key in stripped):
