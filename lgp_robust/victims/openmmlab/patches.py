@@ -1,0 +1,124 @@
+"""Substitutions that hold for one call of a detector, and are undone whatever happens."""
+
+import sys
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import mmcv.ops
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from lgp_robust.victims.openmmlab import ops
+
+Purpose = Literal["detections", "candidates", "losses"]
+_Patch = tuple[MutableMapping[str, Any], str, object]
+
+
+@contextmanager
+def patched(model: nn.Module, purpose: Purpose, device: torch.device) -> Iterator[None]:
+    """Make a detector fit for a purpose. For detections, only what could not run at all is replaced."""
+    modules = list(model.modules())
+    patches = [patch for module in modules for patch in _module_patches(module, purpose, device)]
+    # Worked out from the weights on each call, as e2cnn's cached filters go stale when those are trained.
+    patches += [(vars(module), "training", True) for module in modules if _is_steerable(type(module))]
+    functions = _functions(purpose, device)
+    for source in {source for module in modules for source in _sources(type(module))}:
+        names = vars(sys.modules[source])
+        patches += [(names, name, function) for name, function in functions.items() if name in names]
+    with ExitStack() as undo:
+        for names, name, value in patches:
+            if name in names:
+                undo.callback(names.__setitem__, name, names[name])
+            else:
+                undo.callback(names.pop, name)
+            names[name] = value
+        yield
+
+
+def _module_patches(module: Any, purpose: Purpose, device: torch.device) -> Iterator[_Patch]:
+    attributes = vars(module)
+    if "_device" in attributes:
+        # A data preprocessor does not notice when a module above it is moved.
+        yield attributes, "_device", device
+    if "mask_head" in module._modules:
+        yield module._modules, "mask_head", None
+    if attributes.get("with_cp"):
+        # Reentrant checkpointing cannot give a gradient for the image alone.
+        yield attributes, "with_cp", False
+    if (pool := _pooling(module, purpose, device)) is not None:
+        yield attributes, "forward", partial(_pool, pool, module, purpose == "candidates")
+    if purpose == "candidates" and type(module).__name__ == "AlignConv":
+        # S2A-Net places its samples under no_grad.
+        yield attributes, "get_offset", partial(type(module).get_offset.__wrapped__, module)
+    if purpose == "losses" and "initial_epoch" in attributes:
+        # TOOD asks a Runner for the epoch, to end its warm-up. A trained model is past that.
+        hub = SimpleNamespace(get_info=lambda _: module.initial_epoch)
+        yield attributes, "epoch", module.initial_epoch
+        names = vars(sys.modules[type(module).loss_by_feat.__module__])
+        yield names, "MessageHub", SimpleNamespace(get_current_instance=lambda: hub)
+
+
+def _pooling(module: Any, purpose: Purpose, device: torch.device) -> Callable[..., Tensor] | None:
+    # mmcv's CPU kernels are slow, and none of its kernels has a gradient for the boxes.
+    wanted = purpose == "candidates" or device.type == "cpu"
+    if isinstance(module, mmcv.ops.RiRoIAlignRotated):
+        return ops.rotation_invariant_roi_align if wanted else None
+    aligns = isinstance(module, mmcv.ops.RoIAlign | mmcv.ops.RoIAlignRotated)
+    if aligns and wanted and purpose != "detections" and getattr(module, "pool_mode", "avg") == "avg":
+        return ops.roi_align
+    return None
+
+
+def _pool(
+    pool: Callable[..., Tensor], layer: Any, follow_boxes: bool, features: Tensor, rois: Tensor
+) -> Tensor:
+    return pool(layer, features, rois if follow_boxes else rois.detach())
+
+
+def _functions(purpose: Purpose, device: torch.device) -> dict[str, Callable[..., Tensor]]:
+    """Replacements for functions that the framework's source files import by name."""
+    functions: dict[str, Callable[..., Tensor]] = {}
+    if purpose == "losses":
+        # An all-reduce would hang when another process has already finished its attack.
+        functions["reduce_mean"] = lambda tensor: tensor
+    if purpose != "detections" and device.type == "cpu":
+        functions |= {"deform_conv2d": ops.deform_conv2d, "diff_iou_rotated_2d": ops.diff_iou_rotated_2d}
+    return functions
+
+
+@cache
+def _sources(kind: type) -> frozenset[str]:
+    return frozenset(base.__module__ for base in kind.__mro__ if base.__module__ in sys.modules)
+
+
+def comes_from(module: nn.Module, *packages: str) -> bool:
+    """Whether a module's class, or one of its bases, is defined under any of these dotted names."""
+    return any(source.startswith(packages) for source in _sources(type(module)))
+
+
+def _is_steerable(kind: type) -> bool:
+    return kind.__name__ == "R2Conv"
+
+
+def steerable_convolutions(model: nn.Module) -> list[nn.Module]:
+    """ReDet's e2cnn convolutions."""
+    return [module for module in model.modules() if _is_steerable(type(module))]
+
+
+class WholeGradient(TorchFunctionMode):
+    """Within it, ``detach`` leaves computed tensors attached.
+
+    Heads detach or damp their own intermediate boxes to steady training. The output still depends on those
+    boxes, so an attack that obeyed would follow the wrong gradient.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is Tensor.detach and args[0].grad_fn is not None:
+            return args[0]
+        return func(*args, **(kwargs or {}))
