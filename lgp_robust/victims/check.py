@@ -1,7 +1,7 @@
 """Does a victim keep the contract? Each check returns what is wrong, or None."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,11 +10,16 @@ from torch import Tensor
 from lgp_robust.structures import from_bytes, to_bytes
 from lgp_robust.victims.base import TwoStageVictim, Victim
 from lgp_robust.victims.candidates import Candidates
+from lgp_robust.victims.quick import QuickPasses
 
 _BOX_TOLERANCE = 0.1  # pixels
 _SCORE_TOLERANCE = 1e-3
+_LEAST_AGREEMENT = 0.5
 # A step cannot be under one grey level, so it is made small by moving only a share of the pixels.
 _SHARES_OF_PIXELS = (1e-3, 1e-2, 1e-4, 1e-1, 1.0)
+_TINY_STEPS = (1 / 16, 1 / 128, 0.4)  # grey levels
+_RANDOM_STEPS = 8
+_FLOAT_NOISE = 1e-4  # in log-odds
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,23 @@ def check_victim(victim: Victim, image: Tensor) -> list[Finding]:
     return [*findings, Finding("the model is left as found", problem)]
 
 
+def clearest(victim: Victim, images: Sequence[Tensor]) -> Tensor:
+    """The image with the most confident detection, or the first where the victim fails to run."""
+    try:
+        return max(images, key=lambda image: max(victim.detect([image])[0].scores.tolist(), default=0.0))
+    except Exception:  # noqa: BLE001 - check_victim reports it, with the clause that it breaks
+        return images[0]
+
+
+def clearest(victim: Victim, images: Sequence[Tensor]) -> Tensor:
+    """The image with the most confident detection, on which the checks say most."""
+    try:
+        scores = [max(victim.detect([image])[0].scores.tolist(), default=0.0) for image in images]
+    except Exception:  # noqa: BLE001 - the checks meet the same error, and report it
+        return images[0]
+    return images[scores.index(max(scores))]
+
+
 def _shapes(victim: Victim, image: Tensor) -> str | None:
     with torch.no_grad():
         (found,) = victim.candidates([image])
@@ -54,7 +76,7 @@ def _shapes(victim: Victim, image: Tensor) -> str | None:
         return f"box_type is {victim.box_type}, but the candidates are {found.box_type}"
     if not len(found) or not found.boxes.isfinite().all() or found.logits.isnan().any():
         return "there are no candidates, or some are NaN or infinite"
-    if found.box_type.hulls(found.boxes).abs().quantile(0.9) <= 2:
+    if (found.box_type.hulls(found.boxes).abs() <= 2).float().mean() >= 0.9:
         return "the boxes look normalised to 0..1; they must be in the image's own pixels"
     if (found.box_type.sizes(found.boxes) < 0).any(-1).float().mean() > 0.25:
         return "many boxes end before they start; they must be (x1, y1, x2, y2), not centre and size"
@@ -87,9 +109,9 @@ def _contains_detections(victim: Victim, image: Tensor) -> str | None:
         missing += not (gaps.amin(1).maximum(gaps.amin(2)).amax(1) <= _BOX_TOLERANCE).any()
     if missing:
         return (
-            f"{missing} of {len(final)} final detections have no candidate with the same box and score, so the "
-            "attack would aim at something other than what is scored; compare preprocessing, colour order, "
-            "box scale and score factors between forward and infer"
+            f"{missing} of {len(final)} final detections have no candidate with the same box and score, so "
+            "the attack would aim at something other than what is scored; compare preprocessing, colour "
+            "order, box scale and score factors between forward and infer"
         )
     return None
 
@@ -120,22 +142,75 @@ def _finite_differences(victim: Victim, image: Tensor) -> str | None:
     gradient = _gradient(image, objectness)
     if gradient is None or not gradient.any():
         return "there is no gradient to compare"
+
+    @torch.no_grad()
+    def changes(step: Tensor) -> Tensor:
+        up, down = (image + step).clamp(0, 1), (image - step).clamp(0, 1)
+        return torch.stack([objectness(up) - objectness(down), (gradient * (up - down)).sum().double()])
+
+    if problem := _along_gradient(changes, gradient) or _across_gradient(changes, gradient):
+        return f"{problem}; part of the model is cut off from the gradient, or masks it"
+    return None
+
+
+def _along_gradient(changes: Callable[[Tensor], Tensor], gradient: Tensor) -> str | None:
+    """Is the gradient of the right size? ``changes`` gives a step's measured and predicted effect."""
     order = gradient.abs().flatten().argsort(descending=True)
     ratios = []
     for share in _SHARES_OF_PIXELS:
         moved = order[: max(1, round(share * len(order)))]
-        step = (
-            torch.zeros_like(image).flatten().index_fill_(0, moved, 1 / 255).view_as(image) * gradient.sign()
-        )
-        up, down = (image + step).clamp(0, 1), (image - step).clamp(0, 1)
-        with torch.no_grad():
-            ratios.append(float((objectness(up) - objectness(down)) / (gradient * (up - down)).sum()))
+        step = torch.zeros_like(gradient).flatten().index_fill_(0, moved, 1 / 255).view_as(gradient)
+        measured, predicted = changes(step * gradient.sign())
+        ratios.append(float(measured / predicted))
         if 0.67 <= ratios[-1] <= 1.5:
             return None
     return (
-        f"the scores change {min(ratios):.2g} to {max(ratios):.2g} times as much as their gradient predicts; "
-        "part of the model is cut off from the gradient, or masks it"
+        f"the scores change {min(ratios):.2g} to {max(ratios):.2g} times as much as their gradient predicts"
     )
+
+
+def _across_gradient(changes: Callable[[Tensor], Tensor], gradient: Tensor) -> str | None:
+    """Is any of it missing? What a cut branch would add is all but invisible along the rest.
+
+    Random steps show it only while they are tiny, so a victim that rounds its input passes untested.
+    """
+    generator = torch.Generator().manual_seed(0)
+    signs = torch.randint(2, (_RANDOM_STEPS, *gradient.shape), generator=generator, dtype=torch.int8) * 2 - 1
+    errors = []
+    for levels in _TINY_STEPS:
+        first = changes(signs[0].to(gradient) * levels / 255)
+        if first[0] == 0:
+            continue
+        rest = [changes(sign.to(gradient) * levels / 255) for sign in signs[1:]]
+        measured, predicted = torch.stack([first, *rest]).T
+        if measured.abs().max() > _FLOAT_NOISE:
+            errors.append(float((measured - predicted).norm() / measured.norm()))
+            if errors[-1] <= 0.35:
+                return None
+    return (
+        f"the gradient misses {min(errors):.0%} of how the scores respond to faint noise" if errors else None
+    )
+
+
+def _quick_passes_agree(victim: Victim, image: Tensor) -> str | None:
+    if not victim.trunk():
+        return None
+
+    def objectness(pixels: Tensor) -> Tensor:
+        return victim.candidates([pixels])[0].log_odds.logsumexp(0)
+
+    exact = _gradient(image, objectness)
+    with QuickPasses(victim, image).active():
+        quick = _gradient(image, objectness)
+    if exact is None or quick is None:
+        return "there is no gradient to compare"
+    agreement = float(torch.cosine_similarity(exact.flatten().double(), quick.flatten().double(), 0, eps=1e-30))
+    if not agreement >= _LEAST_AGREEMENT:
+        return (
+            f"in bfloat16 and channels-last memory the gradient points elsewhere (cosine {agreement:.2f}); "
+            "take the sensitive modules out of trunk(), or attack with --attack.quick false"
+        )
+    return None
 
 
 def _independent_of_batch(victim: Victim, image: Tensor) -> str | None:
@@ -176,5 +251,6 @@ CHECKS: dict[str, Callable[[Victim, Tensor], str | None]] = {
         lambda found: found.boxes.square().mean(), "boxes"
     ),
     "the gradient agrees with finite differences": _finite_differences,
+    "quick gradients agree with exact ones": _quick_passes_agree,
     "images in a batch are independent": _independent_of_batch,
 }
