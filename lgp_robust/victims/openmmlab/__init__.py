@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.model import revert_sync_batchnorm
-
 from lgp_robust.errors import InputError
 from lgp_robust.victims.base import Victim
 from lgp_robust.victims.loading import Source
@@ -37,7 +35,7 @@ def load(name: str, source: Source, *, overrides: Mapping[str, Any] | None = Non
     settings = config.read(entry.config, overrides or {})
     checkpoint = source.checkpoint or catalogue.download(entry)
     state, classes = weights.read(checkpoint, trust=source.trust_checkpoint)
-    model = revert_sync_batchnorm(config.build_model(settings))
+    model = config.build_model(settings)
     weights.load(model, state)
     victim = _adapt(model, settings, source, classes)
     victim.training = False
@@ -55,7 +53,7 @@ def wrap(model: Any, source: Source, *, config_file: str | Path | None = None) -
     settings = getattr(model, "cfg", None) if config_file is None else config.read(Path(config_file), {})
     if settings is None:
         raise InputError(
-            f"this {type(model).__name__} has no `cfg`, so its test pipeline is unknown: pass config_file=PATH"
+            f"this {type(model).__name__} has no `cfg` to give its test pipeline: pass config_file=PATH"
         )
     return _adapt(model, settings, source, (getattr(model, "dataset_meta", None) or {}).get("classes"))
 

@@ -25,7 +25,7 @@ def read(path: Path, overrides: Mapping[str, Any]) -> Any:
 def build_model(settings: Any) -> Any:
     """The config's detector, without weights and without fetching any for its backbone."""
     model = copy.deepcopy(settings.model)
-    _drop_pretraining(model)
+    _make_standalone(model)
     if "data_preprocessor" in settings:
         model.setdefault("data_preprocessor", settings.data_preprocessor)
     with (
@@ -67,15 +67,18 @@ def _dataset(settings: Any) -> Mapping[str, Any]:
     return dataset
 
 
-def _drop_pretraining(node: Any) -> None:
-    """Most backbones fetch weights in ``init_weights``, which is never called; timm's do when built."""
+def _make_standalone(node: Any) -> None:
+    """Remove the need for a network, and for other processes."""
     if isinstance(node, dict):
+        if node.get("type") in ("SyncBN", "MMSyncBN"):
+            node["type"] = "BN"
+        # Most backbones fetch weights in `init_weights`, which is never called; timm's do when built.
         if node.get("pretrained"):
             node["pretrained"] = False if node["pretrained"] is True else None
         node = list(node.values())
     if isinstance(node, list | tuple):
         for child in node:
-            _drop_pretraining(child)
+            _make_standalone(child)
 
 
 def _scope(settings: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Detectors that predict at every anchor or point. Their own decoding detaches and filters, so it is redone."""
+"""Detectors that predict at every anchor or point. Their own decoding detaches, so it is redone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""mmcv's operators in torch, for where its own have no CPU kernel, crash, or give only part of the gradient."""
+"""mmcv's operators in torch, where its own have no CPU kernel, crash, or give part of the gradient."""
 
 import math
 from typing import Any
@@ -96,7 +96,7 @@ def _sample_points(boxes: Tensor, bins: tuple[int, int], across: int, down: int)
 
 
 def _neighbours(points: Tensor, size: int) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
-    """The cells either side of each point on one axis, and their weights. Over a cell outside counts as zero."""
+    """The cells either side of each point on one axis, and their weights: zero over a cell outside."""
     inside = (points >= -1) & (points <= size)
     points = points.clamp(0, size - 1)
     # The second clamp keeps a NaN box a NaN result, rather than an index out of range.

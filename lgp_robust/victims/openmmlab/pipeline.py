@@ -61,7 +61,7 @@ class Pipeline:
             )
 
     def __call__(self, images: Tensor) -> tuple[Tensor, dict[str, Any]]:
-        """The inputs for ``[B, 3, H, W]`` images, 8-bit or in 0..1, and the meta information that they share."""
+        """The inputs for ``[B, 3, H, W]`` images, 8-bit or in 0..1, and their meta information."""
         pixels = to_bytes(images) if images.is_floating_point() else images
         arrays = pixels.flip(1).permute(0, 2, 3, 1).contiguous().cpu().numpy()
         size = tuple(images.shape[2:])

@@ -55,7 +55,7 @@ class RoIVictim(OpenMMLabVictim, TwoStageVictim):
         return [get_box_tensor(each.bboxes) for each in found]
 
     def _second_stage(self, meta: Meta, rois: Tensor, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Boxes, logits and any quality, a row for each RoI. A backward pass calls this too, outside any context."""
+        """Each RoI's boxes, logits and any quality. Sets its own modes, as a backward pass calls it too."""
         count = len(rois)
         if not count:
             # The heads cannot reshape an empty batch.
@@ -71,7 +71,7 @@ class RoIVictim(OpenMMLabVictim, TwoStageVictim):
 class _UsedRows(torch.autograd.Function):
     """Scores every RoI without a graph, then runs again, with one, only those that receive a gradient.
 
-    An attack looks at thousands of proposals and pushes on a few, so most of the backward pass would be zeros.
+    An attack looks at thousands of proposals and pushes on a few, so most of a backward pass would be zeros.
     """
 
     @staticmethod

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor, get_box_type
@@ -34,7 +34,7 @@ _TOWERS = (
 
 
 class OpenMMLabVictim(TrainableVictim):
-    """An mmdet or mmrotate detector. A family adds ``forward``, and says which head gives the final scores."""
+    """An mmdet or mmrotate detector. A family adds ``forward`` and ``final_head``."""
 
     def __init__(self, model: Any, pipeline: Pipeline, classes: Sequence[str]) -> None:
         head = self.final_head(model)
@@ -118,8 +118,7 @@ class OpenMMLabVictim(TrainableVictim):
         # Unequal factors change mmrotate's angles and sides.
         rotated = get_box_type("rbox")[1](tensor, clone=False)
         rotated.rescale_((x, y))
-        tensor = rotated.tensor
-        return tensor
+        return cast(Tensor, rotated.tensor)
 
     def _standard(self, boxes: Any) -> Tensor:
         tensor: Tensor = get_box_tensor(boxes)
