@@ -28,23 +28,32 @@ class AttackCallback(Callback):
         stages: When to attack.
     """
 
-    def __init__(self, attack: Attack, victim: Victim | None = None, stages: Collection[Stage] = get_args(Stage)) -> None:
+    def __init__(
+        self, attack: Attack, victim: Victim | None = None, stages: Collection[Stage] = get_args(Stage)
+    ) -> None:
         if not isinstance(attack, Attack):
             raise InputError(f"expected an attack such as LGP(), not {attack!r}")
         if not stages or not set(stages) <= set(get_args(Stage)):
             raise InputError(f"stages must be a list from {get_args(Stage)}, not {stages!r}")
         self.attack, self.victim, self.stages = attack, victim, stages
+        self._borrowed: list[tuple[Tensor, Tensor]] = []
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
         self._swap("train", pl_module, batch)
 
-    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:  # type: ignore[override]
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int
+    ) -> None:  # type: ignore[override]
         self._swap("validate", pl_module, batch)
 
     def on_test_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:  # type: ignore[override]
         self._swap("test", pl_module, batch)
 
-    def on_predict_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:  # type: ignore[override]
+    def on_predict_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int
+    ) -> None:  # type: ignore[override]
         self._swap("predict", pl_module, batch)
 
     def _swap(self, stage: Stage, module: LightningModule, batch: Any) -> None:
@@ -52,7 +61,9 @@ class AttackCallback(Callback):
             return
         victim = self.victim or getattr(module, "victim", None)
         if not isinstance(victim, Victim):
-            raise InputError("give AttackCallback a victim, or give the module a Victim as its `victim` attribute")
+            raise InputError(
+                "give AttackCallback a victim, or give the module a Victim as its `victim` attribute"
+            )
         if not isinstance(batch, Batch):
             self._swap_foreign(victim, batch)
         elif not isinstance(module, RobustnessModule):
@@ -67,7 +78,9 @@ class AttackCallback(Callback):
         targets = [labels_of(sample, victim, threshold) for sample in samples]
         # A loader that is a list hands out the same samples every epoch.
         clean = [sample.image if sample.clean is None else sample.clean for sample in samples]
-        for sample, original, outcome in zip(samples, clean, self.attack.run(victim, clean, targets), strict=True):
+        for sample, original, outcome in zip(
+            samples, clean, self.attack.run(victim, clean, targets), strict=True
+        ):
             sample.clean, sample.image, sample.cost = original, outcome.image, outcome.cost
 
     def _swap_or_mark(self, victim: Victim, samples: Sequence[Sample], threshold: float) -> None:
@@ -90,18 +103,20 @@ class AttackCallback(Callback):
         else:
             raise InputError("a batch must be (images, targets), or a dict with those two keys")
         adversarial = self.attack(victim, images, targets)
-        # Containers are rebound where they allow it, as the tensors may be the data set's own.
-        swapped = torch.stack(adversarial).to(images.dtype) if isinstance(images, Tensor) else adversarial
         if isinstance(images, list):
-            images[:] = swapped
-        elif isinstance(batch, list):
-            batch[0] = swapped
-        elif isinstance(batch, dict):
-            batch["images"] = swapped
-        elif isinstance(images, Tensor):
-            images.data = torch.as_tensor(swapped)
-        else:
-            raise InputError(
-                "a tuple of tuples cannot be changed in place, and Lightning ignores what a callback returns: "
-                "let collate_fn return lists, as in `lambda rows: [list(part) for part in zip(*rows)]`"
-            )
+            images[:] = adversarial
+            return
+        # A tuple cannot change, so its tensors take the new values. They may be the data set's own, and get
+        # theirs back when the batch ends.
+        pairs = [(images, torch.stack(adversarial))] if isinstance(images, Tensor) else zip(images, adversarial, strict=True)
+        for tensor, replacement in pairs:
+            self._borrowed.append((tensor, tensor.detach()))
+            tensor.data = replacement.to(tensor.dtype)
+
+    def _give_back(self, *_: Any) -> None:
+        while self._borrowed:
+            tensor, original = self._borrowed.pop()
+            tensor.data = original
+
+    on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _give_back  # type: ignore[assignment]
+    on_exception = _give_back  # type: ignore[assignment]

@@ -22,7 +22,9 @@ class ImageExport(Callback):
     def __init__(self, folder: str | Path, names: Iterable[str]) -> None:
         self.paths = {name: Path(folder, path) for name, path in output_names(list(names)).items()}
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: int) -> None:  # type: ignore[override]
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: int
+    ) -> None:  # type: ignore[override]
         for sample in batch.samples:
             if sample.failure is None:
                 path = self.paths[sample.name]

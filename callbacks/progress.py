@@ -17,7 +17,9 @@ class ImageProgress(Callback):
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = tqdm(desc=self.label, total=self.total, unit="image", disable=not trainer.is_global_zero)
 
-    def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: int) -> None:  # type: ignore[override]
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: int
+    ) -> None:  # type: ignore[override]
         self.bar.update(min(len(batch) * trainer.world_size, self.total - self.bar.n))
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

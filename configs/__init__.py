@@ -1,0 +1,1 @@
+"""YAML recipes, which ``--config`` takes by name."""

@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests import toy
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
@@ -21,3 +23,10 @@ def assets():
     if not folder:
         pytest.skip("needs real data: set LGP_ROBUST_ASSETS (see docs/development.md)")
     return Path(folder)
+
+
+@pytest.fixture
+def toy_data(tmp_path):
+    """A COCO file of five small scenes in two sizes."""
+    scenes = {f"{seed}.png": toy.scene(seed, size=(48, 64) if seed % 2 else (64, 48)) for seed in range(5)}
+    return toy.write_coco(tmp_path / "data", scenes)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from lgp_robust.errors import InputError
 
-_BISECTIONS = 12
+_BINS = 8192
+_BISECTIONS = 20
 
 
 @dataclass(frozen=True)
@@ -54,19 +55,29 @@ class Budget:
         if self.kind == "linf":
             return change.clamp(-self.value, self.value)
         allowed = math.floor(self.rms**2 * change.numel())
-        if _energy(change) <= allowed:
+        if float(change.round().square_().sum(dtype=torch.float64)) <= allowed:
             return change
-        # A change in whole levels would shrink in jumps, from all of it to nothing; a ramp parts equal values.
-        change = (
-            change
-            + torch.linspace(-0.02, 0.02, change.numel(), device=change.device).view_as(change) * change
-        )
-        low, high = 0.0, 1.0
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if _energy(change * middle) <= allowed else (low, middle)
-        return change * low
+        scale, energy = _largest_scale(change, allowed)
+        if energy < 0.95 * allowed:
+            # Equal values cross a rounding boundary all at once, which would leave the budget unused.
+            spread = torch.linspace(0, change.numel() / 7.3, change.numel(), device=change.device).frac_()
+            change = change * (0.95 + 0.1 * spread.view_as(change))
+            scale, _ = _largest_scale(change, allowed)
+        return change * scale
 
 
-def _energy(change: Tensor) -> float:
-    return float(change.round().square_().sum(dtype=torch.float64))
+def _largest_scale(change: Tensor, allowed: int) -> tuple[float, float]:
+    """The largest factor up to 1 that keeps the rounded change's energy within bounds, and that energy.
+
+    The search runs on a histogram, taking each value at the top of its bin, so it errs only downwards.
+    """
+    sizes = change.abs()
+    top = float(sizes.max())
+    counts = sizes.histc(_BINS, 0, top).cpu().double()
+    tops = torch.linspace(top / _BINS, top, _BINS, dtype=torch.float64) * (1 + 1e-5)
+    low, high, used = 0.0, 1.0, 0.0
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        energy = float((tops * middle).round().square() @ counts)
+        low, high, used = (middle, high, energy) if energy <= allowed else (low, middle, used)
+    return low, used

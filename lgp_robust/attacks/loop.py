@@ -9,14 +9,12 @@ import torch
 from torch import Tensor
 
 from lgp_robust.attacks.base import Attack, Perturbation
+from lgp_robust.attacks.exposure import MATCH_IOU
 from lgp_robust.errors import AttackError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, TwoStageVictim, Victim
 from lgp_robust.victims.quick import QuickPasses
 
-# The overlap at which mAP50 counts a hit, and the score under which validation drops a detection.
-MATCH_IOU = 0.5
-VISIBLE_SCORE = 0.05
 _CUT = "look for detach(), no_grad, NumPy or an integer cast in its preprocessing or head (lgp-robust check finds it)"
 
 
@@ -40,6 +38,7 @@ class Search(ABC):
         self.passes = 0
         self.targets = 0
         self.done = False
+        self._best: tuple[tuple[float, float], Tensor] | None = None
 
     @abstractmethod
     def loss(self, found: Candidates) -> Tensor | None:
@@ -47,7 +46,7 @@ class Search(ABC):
 
     @abstractmethod
     def step(self, gradient: Tensor | None) -> None:
-        """Move ``change``, given the loss's gradient per grey level. Once ``done``, ``change`` is the result."""
+        """Move ``change``, given the loss's gradient per grey level."""
 
     @property
     def image(self) -> Tensor:
@@ -58,10 +57,23 @@ class Search(ABC):
         """The best-scoring candidates. The rest of a dense head's cannot reach the final detections."""
         return found.top(max(1000, 10 * len(self.objects)))
 
+    def remember(self, visibility: Tensor) -> None:
+        """Keep the present change if it is the best so far: the least visible objects, then the least energy."""
+        left = float(visibility.sum())
+        if self._best is None or left <= self._best[0][0]:
+            merit = left, float(self.change.round().norm())
+            if self._best is None or merit < self._best[0]:
+                self._best = merit, self.change
+
+    @property
+    def result(self) -> Tensor:
+        """The best change, or the latest where none has hidden anything or been measured."""
+        return self.change if self._best is None or self._best[0][1] == 0 else self._best[1]
+
     def still_detected(self) -> bool:
         """Ask the detector itself whether any object is still found. Costs a pass."""
         self.passes += 1
-        final = self.victim.detect([self.image])[0].confident(VISIBLE_SCORE)
+        final = self.victim.detect([self.image])[0].confident(self.victim.min_score)
         rows, columns, _ = self.victim.box_type.overlaps(self.objects.boxes, final.boxes, above=MATCH_IOU)
         return bool((self.objects.labels[rows] == final.labels[columns]).any())
 
@@ -94,7 +106,7 @@ class GradientAttack(Attack):
                     search.step(gradient)
                 else:
                     search.done = True
-        return [Perturbation(search.change, search.passes, search.targets) for search in searches]
+        return [Perturbation(search.result, search.passes, search.targets) for search in searches]
 
 
 def _gradients(victim: Victim, searches: list[Search]) -> list[Tensor | None]:

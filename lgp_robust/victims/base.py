@@ -13,6 +13,7 @@ from lgp_robust.boxes import HORIZONTAL, BoxType
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Detections, Objects, Target, from_bytes, to_bytes
 from lgp_robust.victims.candidates import Candidates
+from lgp_robust.victims.strides import sound_norm_gradients
 
 Resize = Literal["model", "none"]
 Images = Sequence[Tensor] | Tensor
@@ -31,7 +32,14 @@ class Victim(nn.Module, ABC):
         box_type: What ``forward`` and ``infer`` return.
         max_detections: The most that ``detect`` returns for an image, or None for no cap.
         resizes: Whether images are brought to a size of the detector's choosing.
+
+    Attributes:
+        min_score: The score that an attack must push a detection under for it to stop counting.
+        best_class_only: Whether ``detect`` reports only each candidate's likeliest class.
     """
+
+    min_score: float = 0.05
+    best_class_only: bool = False
 
     def __init__(
         self,
@@ -53,7 +61,7 @@ class Victim(nn.Module, ABC):
     def infer(self, images: Tensor) -> list[Detections]:
         """The final detections for each of ``[B, 3, H, W]`` 8-bit images, at validation thresholds."""
         return [
-            found.detections(score_threshold=0.05, iou_threshold=0.5, limit=self.max_detections or len(found))
+            found.detections(score_threshold=self.min_score, iou_threshold=0.5, limit=self.max_detections or len(found))
             for found in self(from_bytes(images))
         ]
 
@@ -67,7 +75,7 @@ class Victim(nn.Module, ABC):
 
     def candidates(self, images: Images) -> list[Candidates]:
         """Each image's raw predictions, differentiable where the images require gradients."""
-        with self.evaluating():
+        with self.evaluating(), sound_norm_gradients(self):
             return per_size(images, lambda stack, _: self(stack))
 
     def detect(self, images: Images) -> list[Detections]:
@@ -116,7 +124,7 @@ class TwoStageVictim(Victim):
             return per_size(images, lambda stack, _: self.propose(stack))
 
     def candidates_for(self, images: Images, proposals: Sequence[Tensor]) -> list[Candidates]:
-        with self.evaluating():
+        with self.evaluating(), sound_norm_gradients(self):
             return per_size(images, lambda stack, rows: self.refine(stack, [proposals[row] for row in rows]))
 
 
@@ -156,7 +164,7 @@ class TrainableVictim(Victim):
         try:
             for module in idle:
                 module.training = True
-            with torch.inference_mode(False), torch.set_grad_enabled(grad):
+            with torch.inference_mode(False), torch.set_grad_enabled(grad), sound_norm_gradients(self):
                 each = per_size(images, losses_of)
         finally:
             for module in idle:

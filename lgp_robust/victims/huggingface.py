@@ -20,6 +20,7 @@ from lgp_robust.victims.loading import Source
 
 # The decoders of the other families refine boxes as they go, which needs full precision.
 _PLAIN_DECODERS = ("detr", "table-transformer")
+_SOFTMAX_FAMILIES = (*_PLAIN_DECODERS, "yolos")
 
 
 class HuggingFaceVictim(TrainableVictim):
@@ -31,6 +32,9 @@ class HuggingFaceVictim(TrainableVictim):
         super().__init__(classes, HORIZONTAL, cap, resizes=resize and processor.do_resize)
         self.model = model
         self.processor = processor
+        # These families have no threshold, so only a score that ranks among the spare queries' stops counting.
+        self.best_class_only = config.model_type in _SOFTMAX_FAMILIES
+        self.min_score = 1e-4 if self.best_class_only else 0.01
         self._overrides = {} if resize else {"do_resize": False, "do_pad": False}
         # RT-DETR's neck adds up feature maps, which fit only where the input is a multiple of every stride.
         self._multiple = 1 if resize else max(getattr(config, "feat_strides", None) or [1])

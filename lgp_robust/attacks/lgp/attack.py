@@ -6,10 +6,11 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from lgp_robust.attacks.exposure import Exposure
 from lgp_robust.attacks.lgp import attacker
 from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, track
 from lgp_robust.attacks.lgp.limiter import Limiter
-from lgp_robust.attacks.loop import VISIBLE_SCORE, GradientAttack, Search
+from lgp_robust.attacks.loop import GradientAttack, Search
 from lgp_robust.attacks.selection import sum_per_group
 from lgp_robust.boxes import ROTATED
 from lgp_robust.errors import InputError
@@ -37,6 +38,7 @@ class LGP(GradientAttack):
         class_weight: Weight of the class loss (tau).
         class_loss: auto is logit for heads with a background class, and cross-entropy for the others.
         shape_scale: What box sizes are pushed towards, as a factor (zeta). Unset: 0.1, or 3 for rotated boxes.
+        box_unit: The pixels that count as 1 in the shape and location losses.
         foreground_scale: How far an object's region reaches, as a factor on its box (delta).
         heat_scale: The heat map's slope inside an object's region (eta).
         l2_weight: Weight of the L2 norm within the distance (epsilon).
@@ -58,10 +60,11 @@ class LGP(GradientAttack):
     class_weight: float = 1.0
     class_loss: attacker.ClassLoss = "auto"
     shape_scale: float | None = None
+    box_unit: float = 1.0
     foreground_scale: float = 1.5
     heat_scale: float = 2.0
     l2_weight: float = 0.1
-    background_score: float = VISIBLE_SCORE
+    background_score: float = 0.05
     shrink: float = 0.9
     refresh: int = 5
 
@@ -75,6 +78,7 @@ class LGP(GradientAttack):
                 "learning_rate",
                 "attack_weight",
                 "shape_scale",
+                "box_unit",
                 "foreground_scale",
                 "shrink",
                 "refresh",
@@ -105,8 +109,8 @@ class LGP(GradientAttack):
         visible = targets.best_scores >= self.background_score
         shape_scale = self.shape_scale or (3.0 if targets.box_type is ROTATED else 0.1)
         return (
-            self.shape_weight * (attacker.shape_loss(boxes, shape_scale) * visible).mean()
-            + self.location_weight * attacker.location_loss(boxes, object_boxes).mean()
+            self.shape_weight * (attacker.shape_loss(boxes, shape_scale, self.box_unit) * visible).mean()
+            + self.location_weight * attacker.location_loss(boxes, object_boxes, self.box_unit).mean()
             + self.class_weight * (attacker.class_loss(targets, self.class_loss) * visible).sum()
         )
 
@@ -127,6 +131,8 @@ class _LGPSearch(Search):
         self.steps += 1
         if self.proposals is None:
             found = self.pool(found)
+            with torch.no_grad():
+                self.remember(Exposure.of(found, self.objects, self.victim).visibility())
         rows, owners = self._targets(found)
         targets, object_boxes = found[rows], self.objects.boxes[owners]
         visible = targets.best_scores >= self.settings.background_score
@@ -146,6 +152,9 @@ class _LGPSearch(Search):
             distance = self.limiter.distance_gradient(self.perturbation, settings.l2_weight)
             self.perturbation.grad = distance.mul_(settings.distance_weight).add_(gradient, alpha=_UNIT)
             self.optimizer.step()
+        elif self.proposals is not None:
+            # Fixed proposals say nothing about the ones that the detector would make now.
+            self.originals = self.proposals = None
         elif self.steps > 1 and 2 * self.steps <= settings.steps:
             self.perturbation *= settings.shrink
         elif self.still_detected():

@@ -1,0 +1,3 @@
+# The paper's protocol: LGP with its defaults, at each image's native size.
+attack: lgp
+resize: none

@@ -1,0 +1,198 @@
+"""What every attack promises."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lgp_robust.attacks import ATTACKS, LGP, Budget, Noise
+from lgp_robust.attacks.loop import GradientAttack
+from lgp_robust.errors import AttackError, InputError
+from lgp_robust.structures import Objects
+from lgp_robust.victims import TwoStageVictim
+from tests.toy import CELL, Fragile, Toy, scene, snapshot
+
+GRADIENT_ATTACKS = [kind for kind in ATTACKS.values() if issubclass(kind, GradientAttack)]
+
+
+@pytest.fixture(params=GRADIENT_ATTACKS, ids=lambda kind: kind.name)
+def attack(request):
+    return request.param()
+
+
+def psnr(clean, adversarial):
+    return -10 * math.log10(float((clean.double() - adversarial.double()).square().mean()) or 1e-30)
+
+
+def hits(victim, image, objects):
+    (found,) = victim.detect([image])
+    close = victim.box_type.pairwise_iou(objects.boxes, found.boxes) > 0.5
+    return int((close & (objects.labels[:, None] == found.labels)).any(1).sum())
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_hides_every_object_with_an_8_bit_image(attack, rotated):
+    victim, (image, objects) = Toy(rotated), scene(count=3, rotated=rotated)
+    assert hits(victim, image, objects) == 3
+    (adversarial,) = attack(victim, [image], [objects])
+    assert hits(victim, adversarial, objects) == 0
+    assert torch.equal(adversarial, (adversarial * 255).round().clamp(0, 255) / 255)
+
+
+@pytest.mark.parametrize("kind", ATTACKS.values(), ids=ATTACKS)
+def test_budgets_hold_after_rounding(kind):
+    image, objects = scene()
+    (bounded,) = kind(budget="linf:2")(Toy(), [image], [objects])
+    assert ((bounded - image).abs() * 255).round().max() == (0 if kind.name == "none" else 2)
+    (bounded,) = kind(budget="psnr:52")(Toy(), [image], [objects])
+    assert psnr(image, bounded) >= 52
+    assert kind.name == "none" or psnr(image, bounded) < 53
+
+
+@pytest.mark.parametrize(("levels", "left"), [(3, 2), (4, 0)])
+def test_reaches_the_linear_models_optimum_under_a_budget(attack, levels, left):
+    # The logit is 4 and falls by 2 a level, and a detection is dropped under logit(0.05) = -2.94.
+    image, objects = scene()
+    (adversarial,) = replace(attack, budget=f"linf:{levels}")(Toy(), [image], [objects])
+    assert hits(Toy(), adversarial, objects) == left
+
+
+@given(st.floats(30, 70), st.floats(0.1, 40), st.booleans())
+def test_a_psnr_budget_is_kept_and_used(decibels, scale, whole):
+    change = torch.randn(3, 60, 60, generator=torch.Generator().manual_seed(1)) * scale
+    change = change.sign() * math.ceil(scale) if whole else change
+    reached = psnr(torch.zeros(()), Budget("psnr", decibels).project(change).round() / 255)
+    assert decibels <= reached <= max(decibels, psnr(torch.zeros(()), change.round() / 255)) + 0.3
+
+
+@pytest.mark.parametrize(
+    "text", ["2", "linf", "l2:3", "linf:0.03", "linf:8/255", "linf:0", "psnr:nan", "psnr:-4"]
+)
+def test_a_bad_budget_is_refused(text):
+    with pytest.raises(InputError, match="budget"):
+        Budget.parse(text)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_model_is_left_as_found(attack, fails):
+    victim = Fragile().train()
+    victim.body[2].eval()
+    victim.body[0].weight.requires_grad_(False)
+    victim.body[1].weight.grad = torch.ones(3)
+    victim.trunk = lambda: [victim.body]
+    before = snapshot(victim)
+    image, objects = scene()
+    if fails:
+        image[:, 0, 0] = 1
+        with pytest.raises(RuntimeError, match="cannot take"):
+            attack(victim, [image], [objects])
+    else:
+        assert not torch.equal(attack(victim, [image], [objects])[0], image)
+    assert snapshot(victim) == before
+
+
+def broken(change_images=lambda images: images, change_found=lambda found: found):
+    class Broken(Toy):
+        def forward(self, images):
+            return [change_found(found) for found in super().forward(change_images(images))]
+
+    return Broken()
+
+
+@pytest.mark.parametrize(
+    ("victim", "cause"),
+    [
+        (broken(lambda images: images.detach()), "scores have no gradient"),
+        (broken(lambda images: images.detach().requires_grad_()), "no gradient reaches the image"),
+        (
+            broken(change_found=lambda found: replace(found, boxes=found.boxes.detach())),
+            "boxes have no gradient",
+        ),
+        (broken(lambda images: (images * 255).round() / 255), "zero while objects are still detected"),
+        (broken(lambda images: images + (images * 0).sqrt()), "gradient is NaN"),
+        (
+            broken(change_found=lambda found: replace(found, logits=found.logits * math.nan)),
+            "outputs hold NaN",
+        ),
+    ],
+)
+def test_a_broken_gradient_fails_with_its_cause(attack, victim, cause):
+    image, objects = scene()
+    with pytest.raises(AttackError, match=cause):
+        attack(victim, [image], [objects])
+
+
+def test_ignored_objects_and_empty_images_are_left_alone(attack):
+    image, objects = scene()
+    crowds = {"boxes": objects.boxes, "labels": objects.labels, "iscrowd": torch.ones(2)}
+    nothing = {"boxes": torch.zeros(0), "labels": torch.zeros(0)}
+    for outcome in attack.run(Toy(), [image, image], [crowds, nothing]):
+        assert torch.equal(outcome.image, image)
+        assert outcome.cost.passes == 0
+
+
+@pytest.mark.parametrize("kind", [*GRADIENT_ATTACKS, Noise])
+def test_an_images_result_does_not_depend_on_its_company(kind):
+    attack = kind(budget="linf:6")
+    images, objects = zip(
+        *(scene(seed, size) for seed, size in enumerate([(48, 64), (32, 32), (64, 48)])), strict=True
+    )
+    together = attack(Toy(), images, objects)
+    for row in (2, 1, 0):
+        assert torch.equal(attack(Toy(), [images[row]], [objects[row]])[0], together[row])
+
+
+def test_passes_are_the_calls_of_the_detector(attack):
+    victim, (image, objects) = Toy(), scene()
+    calls = []
+    victim.register_forward_hook(lambda *_: calls.append(1))
+    assert attack.run(victim, [image], [objects])[0].cost.passes == len(calls) > 1
+
+
+class TwoStageToy(Toy, TwoStageVictim):
+    def propose(self, images):
+        return [found.boxes for found in self(images)]
+
+    def refine(self, images, proposals):
+        cells = [(self.box_type.centres(boxes) // CELL).long() for boxes in proposals]
+        rows = [each[:, 1] * (images.shape[3] // CELL) + each[:, 0] for each in cells]
+        return [found[each] for found, each in zip(Toy.forward(self, images), rows, strict=True)]
+
+
+def test_lgp_does_not_trust_fixed_proposals():
+    class Misleading(TwoStageToy):
+        def refine(self, images, proposals):
+            return [replace(found, logits=found.logits - 100) for found in super().refine(images, proposals)]
+
+    image, objects = scene()
+    (adversarial,) = LGP(learning_rate=0.03)(Misleading(), [image], [objects])
+    assert hits(Toy(), adversarial, objects) == 0
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda image, objects: (image * 255, objects), "must lie in 0..1"),
+        (lambda image, objects: ((image * 255).byte(), objects), "floating-point"),
+        (lambda image, objects: (image.permute(1, 2, 0), objects), r"\[3, H, W\]"),
+        (lambda image, objects: (image, Objects.of(objects.boxes / 64, objects.labels)), "normalised"),
+        (lambda image, objects: (image, Objects.of(objects.boxes.flip(1), objects.labels)), "end before"),
+        (lambda image, objects: (image, Objects.of(objects.boxes, objects.labels + 3)), "3 classes"),
+        (lambda image, objects: (image, scene(rotated=True)[1]), "targets are rotated"),
+    ],
+)
+def test_input_that_would_weaken_the_attack_is_refused(spoil, cause):
+    image, objects = spoil(*scene())
+    with pytest.raises(InputError, match=cause):
+        LGP()(Toy(), [image], [objects])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"steps": 0}, {"learning_rate": -1}, {"targets_by_iou": 0, "targets_by_score": 0}]
+)
+def test_settings_that_would_do_nothing_are_refused(settings):
+    with pytest.raises(InputError, match=next(iter(settings))):
+        LGP(**settings)

@@ -1,0 +1,92 @@
+import json
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from PIL import Image
+
+import lgp_robust
+from lgp_robust.errors import InputError
+from lgp_robust.victims import load_victim
+from tests.references import coco_precision, mean_of_present, xywh
+from tests.zoo.huggingface import MODELS
+
+DETR = "facebook/detr-resnet-50"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    MODELS["hf-detr"](tmp_path, ("a", "b"), "model")
+    return tmp_path
+
+
+def test_a_model_object_finds_its_processor(saved):
+    model = transformers.AutoModelForObjectDetection.from_pretrained(saved)
+    image = torch.rand(3, 60, 80)
+    (wrapped,), (loaded,) = (load_victim(each).detect([image]) for each in (model, f"hf:{saved}"))
+    assert torch.equal(wrapped.scores, loaded.scores)
+
+
+def test_missing_weights_are_an_error(saved):
+    weights = safetensors.torch.load_file(saved / "model.safetensors")
+    del weights["class_labels_classifier.weight"]
+    safetensors.torch.save_file(weights, saved / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=r"class_labels_classifier\.weight"):
+        load_victim(f"hf:{saved}")
+
+
+def test_a_fine_tuned_checkpoint_with_its_own_classes(saved, tmp_path_factory):
+    tuned = MODELS["hf-detr"](folder := tmp_path_factory.mktemp("tuned"), ("x", "y", "z"), "model").victim
+    torch.save(tuned.model.state_dict(), folder / "tuned.pt")
+    victim = load_victim(f"hf:{saved}", checkpoint=folder / "tuned.pt", classes=["x", "y", "z"])
+    image = torch.rand(3, 60, 80)
+    torch.testing.assert_close(victim.candidates([image])[0].logits, tuned.candidates([image])[0].logits)
+    with pytest.raises(InputError, match="class count"):
+        load_victim(f"hf:{saved}", checkpoint=folder / "tuned.pt")
+
+
+def test_a_folder_without_a_model_is_one_message(tmp_path):
+    with pytest.raises(InputError, match="cannot load"):
+        load_victim(f"hf:{tmp_path}")
+
+
+def bare_map50(labels, folder, resize):
+    """mAP50 of exported PNGs, by transformers and pycocotools alone."""
+    processor = transformers.AutoImageProcessor.from_pretrained(DETR)
+    model = transformers.AutoModelForObjectDetection.from_pretrained(DETR)
+    detections = []
+    for entry in labels["images"]:
+        image = Image.open((folder / entry["file_name"]).with_suffix(".png"))
+        with torch.no_grad():
+            outputs = model(**processor(images=image, do_resize=resize, return_tensors="pt"))
+        (found,) = processor.post_process_object_detection(outputs, 0.0, [image.size[::-1]])
+        for box, score, label in zip(
+            *(found[key].tolist() for key in ("boxes", "scores", "labels")), strict=True
+        ):
+            detections.append(
+                {"image_id": entry["id"], "category_id": label, "bbox": xywh(box), "score": score}
+            )
+    return mean_of_present(coco_precision(labels, detections)[0, ..., 0])
+
+
+def test_real_detr_has_its_known_clean_figures(assets):
+    results = lgp_robust.evaluate(f"hf:{DETR}", assets / "data/coco_val/bench16.json", "none", resize="none")
+    assert results.clean.map50 == pytest.approx(0.667, abs=5e-4)
+    assert (results.clean.objects, results.clean.detections) == (114, 243)
+
+
+@pytest.mark.parametrize("resize", ["none", "model"])
+def test_exported_images_give_the_reported_figure_in_bare_transformers(assets, tmp_path, resize):
+    data = assets / "data/coco_val/bench16.json"
+    # Too small a budget to finish the job, so that the figure is not simply zero.
+    attack = lgp_robust.LGP(steps=2, budget="linf:1")
+    results = lgp_robust.evaluate(
+        f"hf:{DETR}", data, attack, resize=resize, limit=3, out=tmp_path, save_images=True
+    )
+    labels = json.loads(data.read_text())
+    labels["images"] = [entry for entry in labels["images"] if entry["file_name"] in results.per_image]
+    assert 0 < results.adversarial.map50 < results.clean.map50
+    assert bare_map50(labels, tmp_path / "images", resize == "model") == pytest.approx(
+        results.adversarial.map50
+    )
