@@ -60,8 +60,10 @@ def _zoo() -> dict[str, Entry]:
         configs = sorted(path for path in root.glob("configs/**/*.py") if "_base_" not in path.parts)
         entries |= {path.stem: Entry(path) for path in configs}
         for metafile in sorted(root.glob("configs/*/metafile.yml")):
+            listing = mmengine.load(metafile)
+            models = listing.get("Models", []) if isinstance(listing, dict) else listing
             # Backwards, so that a config listed twice gets its first weights, as in mmengine's hub.
-            for model in reversed(mmengine.load(metafile).get("Models", [])):
+            for model in reversed(models):
                 entry = Entry(root / model.get("Config", ""), model.get("Weights"))
                 if entry.config.is_file():
                     entries[model["Name"]] = entries[entry.config.stem] = entry

@@ -29,7 +29,7 @@ def build_model(settings: Any) -> Any:
     if "data_preprocessor" in settings:
         model.setdefault("data_preprocessor", settings.data_preprocessor)
     with (
-        _scope(settings),
+        DefaultScope.overwrite_default_scope(_scope(settings)),
         _blaming("the config's model cannot be built (it must be for mmdet 3 or mmrotate 1)"),
     ):
         return MODELS.build(model)
@@ -49,9 +49,9 @@ def dataset_classes(settings: Any) -> Sequence[str]:
     dataset = _dataset(settings)
     metainfo = dataset.get("metainfo") or {}
     if "classes" not in metainfo and "type" in dataset:
-        with _scope(settings):
+        with DATASETS.switch_scope_and_registry(_scope(settings)) as registry:
             kind = dataset["type"]
-            metainfo = getattr(DATASETS.get(kind) if isinstance(kind, str) else kind, "METAINFO", {})
+            metainfo = getattr(registry.get(kind) if isinstance(kind, str) else kind, "METAINFO", {})
     classes: Sequence[str] | None = metainfo.get("classes")
     if not classes:
         raise InputError("neither the checkpoint nor the config names the classes: give --classes")
@@ -81,8 +81,8 @@ def _make_standalone(node: Any) -> None:
             _make_standalone(child)
 
 
-def _scope(settings: Any) -> Any:
-    return DefaultScope.overwrite_default_scope(settings.get("default_scope") or "mmdet")
+def _scope(settings: Any) -> str:
+    return settings.get("default_scope") or "mmdet"
 
 
 @contextmanager

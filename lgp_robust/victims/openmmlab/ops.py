@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-import torchvision.ops
 from torch import Tensor
 
 from lgp_robust.boxes import HORIZONTAL, ROTATED
@@ -35,7 +34,7 @@ def rotation_invariant_roi_align(layer: Any, features: Tensor, rois: Tensor) -> 
     boxes = torch.cat(
         [scaled[:, :2], scaled[:, 2:].clamp(min=1), angles if layer.clockwise else -angles], dim=1
     )
-    bins = (layer.out_size,) * 2 if isinstance(layer.out_size, int) else layer.out_size
+    bins = _pair(layer.out_size)
     count = layer.num_orientations
     pooled = _pool(features, rois[:, 0].long(), boxes, bins, layer.num_samples).unflatten(1, (-1, count))
 
@@ -52,8 +51,11 @@ def _pool(features: Tensor, images: Tensor, boxes: Tensor, bins: tuple[int, int]
     With ``samples`` at 0, each bin takes about one sample per cell that it covers.
     """
     channels, height, width = features.shape[1:]
+    # Half precision would move the samples by whole cells.
+    dtype = torch.promote_types(features.dtype, torch.float32)
+    boxes = boxes.to(dtype)
     # With channels last, a bin is a weighted sum of table rows, which is what embedding_bag is tuned for.
-    table = features.permute(0, 2, 3, 1).reshape(-1, channels).float().contiguous()
+    table = features.permute(0, 2, 3, 1).reshape(-1, channels).to(dtype).contiguous()
     if samples > 0:
         grids = images.new_full((len(boxes), 2), samples)
     else:
@@ -63,7 +65,7 @@ def _pool(features: Tensor, images: Tensor, boxes: Tensor, bins: tuple[int, int]
 
     cells, weights, lengths = [images[:0]], [table.new_zeros(0)], [images[:0]]
     for (across, down), rows in zip(kinds.tolist(), order.split(counts.tolist()), strict=False):
-        x, y = _sample_points(boxes[rows].float(), bins, across, down)
+        x, y = _sample_points(boxes[rows], bins, across, down)
         (left, right, x_weights), (top, bottom, y_weights) = _neighbours(x, width), _neighbours(y, height)
         origins = (images[rows] * (height * width))[:, None, None]
         top, bottom = top * width + origins, bottom * width + origins
@@ -114,9 +116,24 @@ def deform_conv2d(
     dilation: Any,
     *groups: object,
 ) -> Tensor:
-    """mmcv's function of this name. torchvision's reads the numbers of groups from the shapes."""
-    output: Tensor = torchvision.ops.deform_conv2d(features, offsets, weight, None, stride, padding, dilation)
-    return output
+    """mmcv's function of this name, as sampling and then a 1x1 convolution. The shapes tell the groups."""
+    batch, channels, *size = features.shape
+    kernel, output = weight.shape[2:], offsets.shape[2:]
+    # [images x offset groups, kernel y, kernel x, output y, output x], for y and then for x.
+    shifts = offsets.reshape(-1, *kernel, 2, *output).unbind(3)
+    grids = []
+    for axis, (step, pad, gap) in enumerate(zip(*map(_pair, (stride, padding, dilation)), strict=True)):
+        taps, starts = (torch.arange(shape[axis], device=features.device) for shape in (kernel, output))
+        cells = taps.view(-1, *[1] * (3 - axis)) * gap + starts.view(-1, *[1] * (1 - axis)) * step - pad
+        grids.append((2 * (cells + shifts[axis]) + 1) / size[axis] - 1)
+    grid = torch.stack(grids[::-1], dim=-1).flatten(1, 3)
+    samples = F.grid_sample(features.reshape(len(grid), -1, *size), grid, align_corners=False)
+    pointwise = weight.flatten(1)[..., None, None]
+    return F.conv2d(samples.view(batch, -1, *output), pointwise, groups=channels // weight.shape[1])
+
+
+def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
+    return (value, value) if isinstance(value, int) else value
 
 
 def diff_iou_rotated_2d(first: Tensor, second: Tensor) -> Tensor:

@@ -1,14 +1,15 @@
 """Substitutions that hold for one call of a detector, and are undone whatever happens."""
 
 import sys
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal
 
 import mmcv.ops
 import torch
+from mmdet.utils import reduce_mean
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -24,11 +25,8 @@ def patched(model: nn.Module, purpose: Purpose, device: torch.device) -> Iterato
     modules = list(model.modules())
     patches = [patch for module in modules for patch in _module_patches(module, purpose, device)]
     # Worked out from the weights on each call, as e2cnn's cached filters go stale when those are trained.
-    patches += [(vars(module), "training", True) for module in modules if _is_steerable(type(module))]
-    functions = _functions(purpose, device)
-    for source in {source for module in modules for source in _sources(type(module))}:
-        names = vars(sys.modules[source])
-        patches += [(names, name, function) for name, function in functions.items() if name in names]
+    patches += [(vars(module), "training", True) for module in steerable_convolutions(modules)]
+    patches += _function_patches(modules, purpose, device)
     with ExitStack() as undo:
         for names, name, value in patches:
             if name in names:
@@ -79,34 +77,32 @@ def _pool(
     return pool(layer, features, rois if follow_boxes else rois.detach())
 
 
-def _functions(purpose: Purpose, device: torch.device) -> dict[str, Callable[..., Tensor]]:
-    """Replacements for functions that the framework's source files import by name."""
-    functions: dict[str, Callable[..., Tensor]] = {}
+def _function_patches(modules: list[nn.Module], purpose: Purpose, device: torch.device) -> Iterator[_Patch]:
+    """Replace functions wherever the source files of these modules import them by name."""
+    swaps: list[tuple[str, object, object]] = []
     if purpose == "losses":
         # An all-reduce would hang when another process has already finished its attack.
-        functions["reduce_mean"] = lambda tensor: tensor
+        swaps.append(("reduce_mean", reduce_mean, lambda tensor: tensor))
     if purpose != "detections" and device.type == "cpu":
-        functions |= {"deform_conv2d": ops.deform_conv2d, "diff_iou_rotated_2d": ops.diff_iou_rotated_2d}
-    return functions
+        swaps.append(("deform_conv2d", mmcv.ops.deform_conv2d, ops.deform_conv2d))
+        swaps.append(("diff_iou_rotated_2d", mmcv.ops.diff_iou_rotated_2d, ops.diff_iou_rotated_2d))
+    for source in _sources(modules) & sys.modules.keys():
+        names = vars(sys.modules[source])
+        yield from ((names, name, ours) for name, theirs, ours in swaps if names.get(name) is theirs)
 
 
-@cache
-def _sources(kind: type) -> frozenset[str]:
-    return frozenset(base.__module__ for base in kind.__mro__ if base.__module__ in sys.modules)
+def _sources(modules: Iterable[nn.Module]) -> set[str]:
+    return {base.__module__ for kind in set(map(type, modules)) for base in kind.__mro__}
 
 
-def comes_from(module: nn.Module, *packages: str) -> bool:
-    """Whether a module's class, or one of its bases, is defined under any of these dotted names."""
-    return any(source.startswith(packages) for source in _sources(type(module)))
+def uses(module: nn.Module, *packages: str) -> bool:
+    """Whether any layer's class, or one of its bases, is defined under these dotted names."""
+    return any(source.startswith(packages) for source in _sources(module.modules()))
 
 
-def _is_steerable(kind: type) -> bool:
-    return kind.__name__ == "R2Conv"
-
-
-def steerable_convolutions(model: nn.Module) -> list[nn.Module]:
+def steerable_convolutions(modules: Iterable[nn.Module]) -> list[nn.Module]:
     """ReDet's e2cnn convolutions."""
-    return [module for module in model.modules() if _is_steerable(type(module))]
+    return [module for module in modules if type(module).__name__ == "R2Conv"]
 
 
 class WholeGradient(TorchFunctionMode):

@@ -32,7 +32,8 @@ class RoIVictim(OpenMMLabVictim, TwoStageVictim):
             features = self.model.extract_feat(inputs)
             proposals = self._first_stage(features, samples)
         score = partial(self._second_stage, samples[0].metainfo)
-        return _per_image(_UsedRows.apply(score, bbox2roi(proposals), *features), proposals)
+        outputs = _UsedRows.apply(score, bbox2roi(proposals), *features)  # type: ignore[no-untyped-call]
+        return _per_image(outputs, proposals)
 
     def propose(self, images: Tensor) -> list[Tensor]:
         with self.prepared(images, "candidates") as (inputs, samples):

@@ -14,7 +14,7 @@ from lgp_robust.boxes import HORIZONTAL, ROTATED, BoxType
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Detections, Objects
 from lgp_robust.victims.base import Losses, TrainableVictim
-from lgp_robust.victims.openmmlab.patches import Purpose, comes_from, patched
+from lgp_robust.victims.openmmlab.patches import Purpose, patched, uses
 from lgp_robust.victims.openmmlab.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -82,12 +82,7 @@ class OpenMMLabVictim(TrainableVictim):
         for name, head in self.model.named_children():
             if name.startswith(("bbox_head", "rpn_head")):
                 parts += [getattr(each, tower, None) for each in _called(head) for tower in _TOWERS]
-        return [
-            module
-            for part in parts
-            for module in _called(part)
-            if not any(comes_from(inner, "mmcv.ops", "e2cnn") for inner in module.modules())
-        ]
+        return [module for part in parts for module in _called(part) if not uses(module, "mmcv.ops", "e2cnn")]
 
     @contextmanager
     def prepared(

@@ -43,7 +43,7 @@ def read(path: Path, *, trust: bool) -> tuple[dict[str, Tensor], Sequence[str] |
 def load(model: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Load every weight, and leave the model in evaluation mode."""
     # e2cnn holds expanded filters only in evaluation mode, and works them out again on entering it.
-    steerable = steerable_convolutions(model)
+    steerable = steerable_convolutions(model.modules())
     for convolution in steerable:
         convolution.train()
     derived = (".filter", ".expanded_bias") if steerable else ()

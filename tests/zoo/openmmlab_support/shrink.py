@@ -81,7 +81,7 @@ def _shrink_backbone(backbone, keep_depth):
     if "widen_factor" in backbone:
         backbone.update(widen_factor=0.125, deepen_factor=0.167)
         return [16, 32, 64, 128]
-    bottlenecks = keep_depth or "sac" in backbone
+    bottlenecks = keep_depth or "sac" in backbone or "dcn" in backbone
     base = 4 if bottlenecks else 16
     backbone.update(base_channels=base, stem_channels=16, zero_init_residual=False)
     if "groups" in backbone:
