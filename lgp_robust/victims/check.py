@@ -1,7 +1,7 @@
 """Does a victim keep the contract? Each check returns what is wrong, or None."""
 
 import copy
-from collections.abc import Callable, Sequence, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +17,7 @@ _SCORE_TOLERANCE = 1e-3
 _LEAST_AGREEMENT = 0.5
 # A step cannot be under one grey level, so it is made small by moving only a share of the pixels.
 _SHARES_OF_PIXELS = (1e-3, 1e-2, 1e-4, 1e-1, 1.0)
+_FEW_PIXELS = 4  # a trained network may be linear over no more, however large the image
 _TINY_STEPS = (1 / 16, 1 / 128, 0.4)  # grey levels
 _RANDOM_STEPS = 8
 _FLOAT_NOISE = 1e-4  # in log-odds
@@ -38,19 +39,11 @@ def check_victim(victim: Victim, image: Tensor) -> list[Finding]:
     for clause, check in CHECKS.items():
         try:
             findings.append(Finding(clause, check(victim, image)))
-        except Exception as error:  # noqa: BLE001 - the user's code may raise anything, and that is the finding
+        except Exception as error:  # noqa: BLE001 - whatever the user's code raises is the finding
             findings.append(Finding(clause, f"{type(error).__name__}: {error}"))
     changed = [name for name, value in _state(victim).items() if not _same(value, before.get(name))]
     problem = f"running the detector changed {', '.join(changed[:3])}" if changed else None
     return [*findings, Finding("the model is left as found", problem)]
-
-
-def clearest(victim: Victim, images: Sequence[Tensor]) -> Tensor:
-    """The image with the most confident detection, or the first where the victim fails to run."""
-    try:
-        return max(images, key=lambda image: max(victim.detect([image])[0].scores.tolist(), default=0.0))
-    except Exception:  # noqa: BLE001 - check_victim reports it, with the clause that it breaks
-        return images[0]
 
 
 def clearest(victim: Victim, images: Sequence[Tensor]) -> Tensor:
@@ -157,9 +150,8 @@ def _along_gradient(changes: Callable[[Tensor], Tensor], gradient: Tensor) -> st
     """Is the gradient of the right size? ``changes`` gives a step's measured and predicted effect."""
     order = gradient.abs().flatten().argsort(descending=True)
     ratios = []
-    for share in _SHARES_OF_PIXELS:
-        moved = order[: max(1, round(share * len(order)))]
-        step = torch.zeros_like(gradient).flatten().index_fill_(0, moved, 1 / 255).view_as(gradient)
+    for count in [*(max(1, round(share * len(order))) for share in _SHARES_OF_PIXELS), _FEW_PIXELS]:
+        step = torch.zeros_like(gradient).flatten().index_fill_(0, order[:count], 1 / 255).view_as(gradient)
         measured, predicted = changes(step * gradient.sign())
         ratios.append(float(measured / predicted))
         if 0.67 <= ratios[-1] <= 1.5:
@@ -204,7 +196,9 @@ def _quick_passes_agree(victim: Victim, image: Tensor) -> str | None:
         quick = _gradient(image, objectness)
     if exact is None or quick is None:
         return "there is no gradient to compare"
-    agreement = float(torch.cosine_similarity(exact.flatten().double(), quick.flatten().double(), 0, eps=1e-30))
+    agreement = float(
+        torch.cosine_similarity(exact.flatten().double(), quick.flatten().double(), 0, eps=1e-30)
+    )
     if not agreement >= _LEAST_AGREEMENT:
         return (
             f"in bfloat16 and channels-last memory the gradient points elsewhere (cosine {agreement:.2f}); "
