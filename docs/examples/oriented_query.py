@@ -3,7 +3,7 @@
 It is of AO2-DETR's kind: learned queries, rotated boxes, a Hungarian loss and no NMS. It is not AO2-DETR, and
 cannot load that model's checkpoint.
 
-    lgp-robust check --model python:docs/examples/oriented_query.py:build --classes '[plane, ship]'
+    lgp-robust check --model python:docs/examples/oriented_query.py:build --classes plane,ship
 """
 
 import math

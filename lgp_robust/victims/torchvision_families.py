@@ -40,6 +40,7 @@ class TorchvisionVictim(TrainableVictim):
         self.model = model
         self.first_label = first_label
         self.score_threshold = score_threshold
+        self.min_score = max(score_threshold, 1e-4)  # no score reaches 0
 
     @abstractmethod
     def _parts(self) -> dict[str, Any]:

@@ -93,6 +93,7 @@ class UltralyticsVictim(TrainableVictim):
         self.options = options
         self.nms_free = _is_nms_free(head, options.nms)
         self.score_threshold = (0.01 if rotated else 0.001) if options.conf is None else options.conf
+        self.min_score = max(self.score_threshold, 1e-4)  # no score reaches 0
         self._arguments = DEFAULT_CFG_DICT | dict(getattr(model, "args", {}))
         self._stride = max(32, int(head.stride.max()))
         size = options.imgsz or self._arguments["imgsz"]

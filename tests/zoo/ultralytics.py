@@ -69,8 +69,14 @@ def reference(yolo, resize, options, path):
         size = [-(-height // 32) * 32, -(-width // 32) * 32]
         pixels = LetterBox(size, scaleup=False)(image=pixels)
     yolo.predictor = None  # it holds a copy of the weights
-    with mock.patch.object(nms, "non_max_suppression", partial(nms.non_max_suppression, multi_label=True)):
-        (result,) = yolo.predict(pixels, imgsz=size, device="cpu", verbose=False, **options)
+    with (
+        mock.patch.object(nms, "non_max_suppression", partial(nms.non_max_suppression, multi_label=True)),
+        # Fusing and channels-last move scores by up to 1e-4, which reorders an untrained head's near ties.
+        mock.patch.object(type(yolo.model), "fuse", lambda model, **_: model),
+    ):
+        (result,) = yolo.predict(
+            pixels, imgsz=size, device="cpu", channels_last=False, verbose=False, **options
+        )
     found = result.obb if yolo.task == "obb" else result.boxes
     boxes = found.xywhr if yolo.task == "obb" else found.xyxy
     boxes = box_type_of(boxes).translate(
