@@ -70,10 +70,10 @@ class Search(ABC):
         """The best change, or the latest where none has hidden anything or been measured."""
         return self.change if self._best is None or self._best[0][1] == 0 else self._best[1]
 
-    def still_detected(self) -> bool:
+    def still_detected(self, min_score: float) -> bool:
         """Ask the detector itself whether any object is still found. Costs a pass."""
         self.passes += 1
-        final = self.victim.detect([self.image])[0].confident(self.victim.min_score)
+        final = self.victim.detect([self.image])[0].confident(min_score)
         rows, columns, _ = self.victim.box_type.overlaps(self.objects.boxes, final.boxes, above=MATCH_IOU)
         return bool((self.objects.labels[rows] == final.labels[columns]).any())
 
@@ -149,7 +149,7 @@ def _usable(gradient: Tensor, search: Search) -> bool:
     largest = float(high.maximum(-low))
     if not largest < float("inf"):
         raise AttackError("the detector's gradient is NaN or infinite")
-    if largest == 0 and search.still_detected():
+    if largest == 0 and search.still_detected(search.victim.min_score):
         raise AttackError(
             "the detector's gradient is zero while objects are still detected, so it is masked or saturated "
             "(rounding, a hard threshold, or scores in place of logits)"

@@ -54,6 +54,15 @@ class Victim(nn.Module, ABC):
         self.max_detections = max_detections
         self.resizes = resizes
 
+    def rank_only(self, best_class_only: bool) -> None:
+        """Declare that detections have no score threshold, as in the DETRs, and are only ranked.
+
+        A sigmoid head's hit stops counting once it ranks among the spare candidates. A softmax head names one
+        class per candidate, so few compete, and a hit counts at almost any score.
+        """
+        self.best_class_only = best_class_only
+        self.min_score = 1e-4 if best_class_only else 0.01
+
     @abstractmethod
     def forward(self, images: Tensor) -> list[Candidates]:
         """The raw predictions for each of ``[B, 3, H, W]`` images in 0..1, with gradients."""

@@ -32,9 +32,7 @@ class HuggingFaceVictim(TrainableVictim):
         super().__init__(classes, HORIZONTAL, cap, resizes=resize and processor.do_resize)
         self.model = model
         self.processor = processor
-        # These families have no threshold, so only a score that ranks among the spare queries' stops counting.
-        self.best_class_only = config.model_type in _SOFTMAX_FAMILIES
-        self.min_score = 1e-4 if self.best_class_only else 0.01
+        self.rank_only(best_class_only=config.model_type in _SOFTMAX_FAMILIES)
         self._overrides = {} if resize else {"do_resize": False, "do_pad": False}
         # RT-DETR's neck adds up feature maps, which fit only where the input is a multiple of every stride.
         self._multiple = 1 if resize else max(getattr(config, "feat_strides", None) or [1])

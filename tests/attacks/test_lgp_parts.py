@@ -21,19 +21,17 @@ def tensor(*rows):
 
 def test_shape_loss():
     # 10 x 1 against 1 x 0.1: (9 - 0.5) + 0.9^2 / 2.
-    assert shape_loss(tensor([5, 5, 15, 6]), 0.1, unit=1).item() == pytest.approx(8.905)
+    assert shape_loss(tensor([5, 5, 15, 6]), 0.1).item() == pytest.approx(8.905)
     # 10 x 4 against 30 x 12, whatever the angle: 19.5 + 7.5.
-    assert shape_loss(tensor([0, 0, 10, 4, 1]), 3, unit=1).item() == pytest.approx(27)
-    # The same in units of 10 px: 1.5 + 0.8^2 / 2.
-    assert shape_loss(tensor([0, 0, 10, 4, 1]), 3, unit=10).item() == pytest.approx(1.82)
+    assert shape_loss(tensor([0, 0, 10, 4, 1]), 3).item() == pytest.approx(27)
 
 
 def test_location_loss():
     # They share 6 x 9.5 = 57 of 143; the centres are 4 and 0.5 apart: 3.5 + 0.125.
     box, true = tensor([4, 0.5, 14, 10.5]), tensor([0, 0, 10, 10])
-    assert location_loss(box, true, unit=1).item() == pytest.approx(57 / 143 - 3.625)
+    assert location_loss(box, true).item() == pytest.approx(57 / 143 - 3.625)
     # A square turned by 45 degrees covers 2 (sqrt 2 - 1) of itself.
-    turned = location_loss(tensor([3, 3, 2, 2, math.pi / 4]), tensor([3, 3, 2, 2, 0]), unit=1)
+    turned = location_loss(tensor([3, 3, 2, 2, math.pi / 4]), tensor([3, 3, 2, 2, 0]))
     assert turned.item() == pytest.approx(1 / math.sqrt(2))
 
 
@@ -50,7 +48,7 @@ def test_class_loss():
 def test_attack_loss_averages_box_terms_sums_the_class_term_and_skips_background():
     boxes = tensor([0, 0, 10, 10], [0, 0, 10, 10], [2, 0, 12, 10])
     targets = Candidates(boxes, tensor([0.9, 0.1], [0.6, 0.4], [0.01, 0.99]).log(), "softmax")
-    settings = LGP(shape_weight=2, location_weight=3, class_weight=5, box_unit=1)
+    settings = LGP(shape_weight=2, location_weight=3, class_weight=5, background_score=0.05)
     shape = (17 + 17 + 0) / 3
     location = (1 + 1 + (80 / 120 - 1.5)) / 3
     loss = settings.attack_loss(targets, tensor([0, 0, 10, 10]).expand(3, 4))
@@ -59,7 +57,7 @@ def test_attack_loss_averages_box_terms_sums_the_class_term_and_skips_background
 
 def test_shape_scale_follows_the_box_type():
     box = tensor([0, 0, 10, 10, 0])
-    settings = LGP(location_weight=0, class_weight=0, box_unit=1)
+    settings = LGP(location_weight=0, class_weight=0)
     assert settings.attack_loss(Candidates(box, tensor([5]), "sigmoid"), box).item() == pytest.approx(
         2 * 19.5
     )

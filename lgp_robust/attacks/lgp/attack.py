@@ -1,12 +1,12 @@
 """LGP as published (Li, Xu, Ding and Xia, arXiv 2307.12342): its settings, and Algorithm 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import torch
 from torch import Tensor
 
-from lgp_robust.attacks.exposure import Exposure
+from lgp_robust.attacks.exposure import MATCH_IOU, Exposure
 from lgp_robust.attacks.lgp import attacker
 from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, track
 from lgp_robust.attacks.lgp.limiter import Limiter
@@ -38,12 +38,13 @@ class LGP(GradientAttack):
         class_weight: Weight of the class loss (tau).
         class_loss: auto is logit for heads with a background class, and cross-entropy for the others.
         shape_scale: What box sizes are pushed towards, as a factor (zeta). Unset: 0.1, or 3 for rotated boxes.
-        box_unit: The pixels that count as 1 in the shape and location losses.
         foreground_scale: How far an object's region reaches, as a factor on its box (delta).
         heat_scale: The heat map's slope inside an object's region (eta).
         l2_weight: Weight of the L2 norm within the distance (epsilon).
-        background_score: A target whose best score is under this counts as background.
-        shrink: Factor on the perturbation when all targets are background in the first half of the steps.
+        background_score: A target whose best score is under this counts as background. Unset: the
+            detector's validation threshold, or 0.05 for one that has none and names one class per candidate.
+        release_iou: A target that overlaps its object by less than this leaves the loss. The paper has 0.
+        shrink: Factor on the perturbation when no target is left in the first half of the steps.
         refresh: Two-stage detectors: steps on fixed proposals before targets are assigned anew.
     """
 
@@ -60,11 +61,11 @@ class LGP(GradientAttack):
     class_weight: float = 1.0
     class_loss: attacker.ClassLoss = "auto"
     shape_scale: float | None = None
-    box_unit: float = 1.0
     foreground_scale: float = 1.5
     heat_scale: float = 2.0
     l2_weight: float = 0.1
-    background_score: float = 0.05
+    background_score: float | None = None
+    release_iou: float = 0.4
     shrink: float = 0.9
     refresh: int = 5
 
@@ -78,7 +79,6 @@ class LGP(GradientAttack):
                 "learning_rate",
                 "attack_weight",
                 "shape_scale",
-                "box_unit",
                 "foreground_scale",
                 "shrink",
                 "refresh",
@@ -95,22 +95,30 @@ class LGP(GradientAttack):
         for names in (weights, counts):
             if not any(getattr(self, name) for name in names):
                 raise InputError(f"with {', '.join(names)} all 0, the attack would do nothing")
-        if self.background_score >= 1 or self.shrink > 1:
-            raise InputError("background_score must be under 1, and shrink at most 1")
+        if (self.background_score or 0) >= 1 or self.shrink > 1 or not 0 <= self.release_iou <= MATCH_IOU:
+            raise InputError(
+                "background_score must be under 1, shrink at most 1, and release_iou from 0 to 0.5"
+            )
         if self.class_loss not in get_args(attacker.ClassLoss):
             raise InputError(f"class_loss is one of {get_args(attacker.ClassLoss)}, not {self.class_loss!r}")
 
     def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
+        if self.background_score is None:
+            score = 0.05 if victim.best_class_only and victim.min_score < 1e-3 else victim.min_score
+            return replace(self, background_score=score).search(victim, clean, objects)
         return _LGPSearch(self, victim, clean, objects)
 
-    def attack_loss(self, targets: Candidates, object_boxes: Tensor) -> Tensor:
-        """L of equation 6, for targets and the box of each one's object."""
+    def attack_loss(self, targets: Candidates, object_boxes: Tensor) -> Tensor | None:
+        """L of equation 6, for targets and the box of each one's object. None once no target is left."""
         boxes = targets.best_boxes
-        visible = targets.best_scores >= self.background_score
+        near = targets.box_type.iou(boxes.detach(), object_boxes) >= self.release_iou
+        visible = near & (targets.best_scores >= (self.background_score or 0))
+        if not visible.any():
+            return None
         shape_scale = self.shape_scale or (3.0 if targets.box_type is ROTATED else 0.1)
-        return (
-            self.shape_weight * (attacker.shape_loss(boxes, shape_scale, self.box_unit) * visible).mean()
-            + self.location_weight * attacker.location_loss(boxes, object_boxes, self.box_unit).mean()
+        return self.attack_weight * (
+            self.shape_weight * (attacker.shape_loss(boxes, shape_scale) * visible).mean()
+            + self.location_weight * (attacker.location_loss(boxes, object_boxes) * near).mean()
             + self.class_weight * (attacker.class_loss(targets, self.class_loss) * visible).sum()
         )
 
@@ -135,16 +143,14 @@ class _LGPSearch(Search):
                 self.remember(Exposure.of(found, self.objects, self.victim).visibility())
         rows, owners = self._targets(found)
         targets, object_boxes = found[rows], self.objects.boxes[owners]
-        visible = targets.best_scores >= self.settings.background_score
         if self.steps >= _ADAPTOR_STARTS:
+            visible = targets.best_scores >= (self.settings.background_score or 0)
             ious = targets.box_type.iou(targets.best_boxes.detach(), object_boxes)
             seen, overlap = (
                 sum_per_group(owners, each, len(self.objects)) for each in (visible.float(), ious)
             )
             self.limiter.adapt(hidden=(seen == 0) | (overlap < RELATED_IOU))
-        if not visible.any():
-            return None
-        return self.settings.attack_weight * self.settings.attack_loss(targets, object_boxes)
+        return self.settings.attack_loss(targets, object_boxes)
 
     def step(self, gradient: Tensor | None) -> None:
         settings = self.settings
@@ -157,7 +163,7 @@ class _LGPSearch(Search):
             self.originals = self.proposals = None
         elif self.steps > 1 and 2 * self.steps <= settings.steps:
             self.perturbation *= settings.shrink
-        elif self.still_detected():
+        elif self.still_detected(settings.background_score or 0):
             # The targets are gone, but other candidates have taken their place.
             self.originals = self.proposals = None
         else:

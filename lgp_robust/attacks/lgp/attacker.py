@@ -11,17 +11,16 @@ from lgp_robust.victims import Candidates
 ClassLoss = Literal["auto", "logit", "cross-entropy"]
 
 
-def shape_loss(boxes: Tensor, shape_scale: float, unit: float) -> Tensor:
-    """Smooth L1, in ``unit`` pixels, between each box's size and ``shape_scale`` (zeta) times that size."""
-    sizes = box_type_of(boxes).sizes(boxes) / unit
+def shape_loss(boxes: Tensor, shape_scale: float) -> Tensor:
+    """Smooth L1, in pixels, between each box's width and height and ``shape_scale`` (zeta) times those."""
+    sizes = box_type_of(boxes).sizes(boxes)
     return F.smooth_l1_loss(sizes, shape_scale * sizes.detach(), reduction="none").sum(-1)
 
 
-def location_loss(boxes: Tensor, object_boxes: Tensor, unit: float) -> Tensor:
-    """Each box's IoU with its object, less the smooth L1 distance between their centres, in ``unit`` pixels."""
+def location_loss(boxes: Tensor, object_boxes: Tensor) -> Tensor:
+    """Each box's IoU with its object, less the smooth L1 distance between their centres, in pixels."""
     box_type = box_type_of(boxes)
-    centres = box_type.centres(boxes) / unit, box_type.centres(object_boxes) / unit
-    distance = F.smooth_l1_loss(*centres, reduction="none")
+    distance = F.smooth_l1_loss(box_type.centres(boxes), box_type.centres(object_boxes), reduction="none")
     return box_type.iou(boxes, object_boxes) - distance.sum(-1)
 
 

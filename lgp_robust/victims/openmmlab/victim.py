@@ -49,6 +49,11 @@ class OpenMMLabVictim(TrainableVictim):
         super().__init__(classes, _box_type(head), cap if cap > 0 else None, pipeline.resizes)
         self.model: Any = model
         self.pipeline = pipeline
+        if threshold := limits.get("rcnn", limits).get("score_thr"):
+            self.min_score = threshold
+        else:
+            self.rank_only(best_class_only=not getattr(head.loss_cls, "use_sigmoid", True))
+        self.best_class_only |= type(head).__name__ == "YOLOXHead"
 
     @staticmethod
     @abstractmethod
