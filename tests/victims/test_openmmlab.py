@@ -192,6 +192,18 @@ def test_the_pipelines_own_interpolation_and_shape_are_followed(image, tmp_path)
     torch.testing.assert_close(victim.detect([image])[0].boxes, theirs.boxes)
 
 
+def test_gliding_vertex_for_rectangles_detects_as_its_config_for_quadrilaterals(image, tmp_path):
+    name = CONFIGS["mmrotate-gliding-vertex"]
+    found = []
+    for each in (name, name.replace("qbox", "rbox")):
+        torch.manual_seed(0)
+        folder = tmp_path / str(len(found))
+        folder.mkdir()
+        config, checkpoint = write("mmrotate", each, folder, CLASSES)
+        found += load_victim(f"mmrotate:{config.filename}", checkpoint=checkpoint).detect([image])
+    torch.testing.assert_close(found[1].boxes, found[0].boxes)
+
+
 def test_a_trained_oriented_rcnn_detects_as_mmrotate_does(assets):
     config, checkpoint = (assets / "models" / f"oriented_rcnn_r18_dota.{suffix}" for suffix in ("py", "pth"))
     victim = load_victim(f"mmrotate:{config}", checkpoint=checkpoint)

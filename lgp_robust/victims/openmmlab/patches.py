@@ -1,5 +1,6 @@
 """Substitutions that hold for one call of a detector, and are undone whatever happens."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
@@ -21,7 +22,7 @@ _Patch = tuple[MutableMapping[str, Any], str, object]
 
 @contextmanager
 def patched(model: nn.Module, purpose: Purpose, device: torch.device) -> Iterator[None]:
-    """Make a detector fit for a purpose. For detections, only what could not run at all is replaced."""
+    """Make a detector fit for a purpose. For detections, only what cannot work is replaced."""
     modules = list(model.modules())
     patches = [patch for module in modules for patch in _module_patches(module, purpose, device)]
     # Worked out from the weights on each call, as e2cnn's cached filters go stale when those are trained.
@@ -52,6 +53,12 @@ def _module_patches(module: Any, purpose: Purpose, device: torch.device) -> Iter
     if purpose == "candidates" and type(module).__name__ == "AlignConv":
         # S2A-Net places its samples under no_grad.
         yield attributes, "get_offset", partial(type(module).get_offset.__wrapped__, module)
+    if purpose == "detections" and type(module).__name__ == "GVRatioRoIHead":
+        # Asked for rectangles, Gliding Vertex hands its NMS quadrilaterals, and loses most of its detections.
+        settings = copy.deepcopy(module.test_cfg)
+        settings["nms"]["type"] = "nms_quadri"
+        yield attributes, "test_cfg", settings
+        yield vars(module.bbox_head), "predict_box_type", "qbox"
     if purpose == "losses" and "initial_epoch" in attributes:
         # TOOD asks a Runner for the epoch, to end its warm-up. A trained model is past that.
         hub = SimpleNamespace(get_info=lambda _: module.initial_epoch)
