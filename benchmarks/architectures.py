@@ -2,6 +2,7 @@
 
 Each shrunken model of the contract suite is fitted to a few real images until it detects them, then attacked
 with default settings. The figures test adapters and attacks; they say nothing about any published model.
+The mAP50 with every object painted grey is a control: that much a model reports from memory of the picture.
 
     python -m benchmarks.architectures fit [NAME_PART ...]
     python -m benchmarks.architectures attack [NAME_PART ...] [--attack lgp lgp-fast]
@@ -27,7 +28,7 @@ from lgp_robust.data import Dataset, Record, read_dataset
 from lgp_robust.errors import LgpRobustError
 from lgp_robust.metrics import MeanAveragePrecision
 from lgp_robust.structures import Objects, from_bytes
-from lgp_robust.victims import TrainableVictim
+from lgp_robust.victims import TrainableVictim, Victim
 from tests import zoo
 
 FOLDER = Path("runs/architectures")
@@ -46,6 +47,11 @@ _STEPS_WITH_BATCH_STATISTICS = 75
 _STEPS_BETWEEN_CHECKS = 25
 # Fitted means this mAP50 from confident detections alone, so that a slight dent in the scores hides nothing.
 _FITTED, _CONFIDENT = 0.95, 0.4
+# It also means at most this mAP50 once the objects are painted grey. A plain DETR takes thousands of steps to
+# learn that, so after a while it may memorise the pictures instead.
+_BLIND = 0.1
+_REMOVED_SHARE = 0.3
+_STEPS_WITH_REMOVALS = 450
 
 
 @cache
@@ -119,17 +125,39 @@ def fit(name: str, most_steps: int) -> str:
         for norm in norms:
             norm.training, norm.momentum = step <= _STEPS_WITH_BATCH_STATISTICS, 0.5
         optimizer.zero_grad()
-        victim.loss(images, targets).total.backward()
+        share = _REMOVED_SHARE if step < _STEPS_WITH_REMOVALS else 0.0
+        batch = [_with_some_removed(*pair, share) for pair in zip(images, targets, strict=True)]
+        victim.loss(*zip(*batch, strict=True)).total.backward()
         nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
         schedule.step()
         if step % _STEPS_BETWEEN_CHECKS == 0 or step == most_steps:
-            metric = MeanAveragePrecision(data.classes, "coco" if data.box_type is HORIZONTAL else "dota")
-            metric.update([found.confident(_CONFIDENT) for found in victim.detect(images)], targets)
-            if (map50 := metric.summary().map50 or 0.0) >= _FITTED:
+            confident = _map50(victim, images, targets, _CONFIDENT)
+            painted = _map50(victim, [_painted(*pair) for pair in zip(images, targets, strict=True)], targets)
+            if confident >= _FITTED and (painted <= _BLIND or not share):
                 break
-    torch.save({"weights": victim.state_dict(), "steps": step}, FOLDER / f"{name}.pt")
-    return f"{name}: mAP50 {100 * map50:.1f} from confident detections, after {step} steps"
+    torch.save({"weights": victim.state_dict(), "steps": step, "painted": painted}, FOLDER / f"{name}.pt")
+    return (
+        f"{name}: {step} steps, mAP50 {100 * confident:.1f} when confident, {100 * painted:.1f} painted out"
+    )
+
+
+def _painted(image: Tensor, objects: Objects, paint: Tensor | float = 0.5) -> Tensor:
+    return torch.where(objects.box_type.mask(objects.boxes, (SIDE, SIDE)), paint, image)
+
+
+def _with_some_removed(image: Tensor, objects: Objects, share: float) -> tuple[Tensor, Objects]:
+    """Without this, a network learns each picture's layout, and reports objects that are no longer there."""
+    removed = torch.rand(len(objects)) < share
+    elsewhere = image.flip(1).roll(torch.randint(SIDE, (2,)).tolist(), (1, 2))
+    paint = elsewhere.lerp(torch.rand(3, 1, 1), torch.rand(()))
+    return _painted(image, objects[removed], paint), objects[~removed]
+
+
+def _map50(victim: Victim, images: list[Tensor], targets: list[Objects], threshold: float = 0.0) -> float:
+    metric = MeanAveragePrecision(victim.classes, "coco" if victim.box_type is HORIZONTAL else "dota")
+    metric.update([found.confident(threshold) for found in victim.detect(images)], targets)
+    return metric.summary().map50 or 0.0
 
 
 def attack(name: str, attacks: Sequence[str]) -> str:
@@ -140,7 +168,7 @@ def attack(name: str, attacks: Sequence[str]) -> str:
     fitted = torch.load(path)
     victim.load_state_dict(fitted["weights"])
     runs = [lgp_robust.evaluate(victim, data, attack=each, progress=False) for each in attacks]
-    cells = [name, f"{100 * runs[0].clean.map50:.1f}"]
+    cells = [name, f"{100 * runs[0].clean.map50:.1f}", f"{100 * fitted['painted']:.1f}"]
     for run in runs:
         psnr = "unchanged" if run.quality.psnr is None else f"{run.quality.psnr:.1f}"
         cells += [f"{100 * run.adversarial.map50:.1f}", psnr, f"{run.cost.passes_per_image:.0f}"]
@@ -156,7 +184,7 @@ def main() -> None:
     parser.add_argument("stage", choices=["fit", "attack"])
     parser.add_argument("names", nargs="*", help="only models whose name holds one of these")
     parser.add_argument("--attack", nargs="+", default=["lgp"], dest="attacks")
-    parser.add_argument("--steps", type=int, default=1000, help="the most that a fit may take")
+    parser.add_argument("--steps", type=int, default=1500, help="the most that a fit may take")
     arguments = parser.parse_args()
     names = [name for name in zoo.models() if any(part in name for part in arguments.names or [""])]
     if not names:
@@ -167,7 +195,9 @@ def main() -> None:
     if arguments.stage == "attack":
         columns = [f"{each} {what}" for each in arguments.attacks for what in ("mAP50", "PSNR", "passes")]
         print(
-            _row(["model", "clean mAP50", *columns, "weights"]), _row(["---"] * (len(columns) + 3)), sep="\n"
+            _row(["model", "clean mAP50", "objects painted out", *columns, "weights"]),
+            _row(["---"] * (len(columns) + 4)),
+            sep="\n",
         )
     failed = False
     for name in names:
