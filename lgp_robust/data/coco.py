@@ -52,7 +52,9 @@ def source_of(file: Path) -> Path | None:
         return None
     with file.open("rb") as opened:
         start = opened.read(_SNIFFED_BYTES)
-    return file if b'"file_name"' in start or (b'"annotations"' in start and b'"image_id"' in start) else None
+    alike = b'"file_name"' in start or (b'"annotations"' in start and b'"image_id"' in start)
+    # An empty file is a failed export, which must not make its folder look unlabelled.
+    return file if alike or not start.strip() else None
 
 
 def read(path: Path, images: Path | None, split: str | None) -> Dataset:

@@ -14,8 +14,9 @@ from lgp_robust.structures import Batch, Sample, from_bytes
 class DetectionDataModule(LightningDataModule):
     """Loaders of ``Batch``es that decode each image when it is needed.
 
-    Evaluation batches hold images of one size, which a victim runs in one call. Training batches are shuffled,
-    and of mixed sizes. Under DDP, Lightning repeats batches to even out the processes, so count each name once.
+    Evaluation batches hold images of one size, which a victim runs in one call. Training batches are
+    shuffled, and of mixed sizes. Under DDP, Lightning repeats batches to even out the processes, so count
+    each name once.
 
     Args:
         workers: Processes that decode images; 0 decodes in the main one.

@@ -1,25 +1,28 @@
 """Image files as upright 8-bit RGB, as OpenCV gives them to the frameworks."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from lgp_robust.errors import InputError
 
-_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in "avif bmp dng gif heic heif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split()  # noqa: SIM905
+# Some need a Pillow plugin. Without it they are reported, which is better than being passed over.
+_SUFFIX = re.compile(
+    r"\.(avif|bmp|dng|gif|hei[cf]|jfif|jp2|jpe?g|jpe|mpo|p[gp]m|png|tiff?|webp)", re.IGNORECASE
 )
 _QUARTER_TURNS = (5, 6, 7, 8)
+# Taken now, because importing Ultralytics swaps in one that runs pip when it meets a damaged file.
+_open_image = Image.open
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+    return bool(_SUFFIX.fullmatch(path.suffix))
 
 
 def read_image(path: Path) -> Tensor:
@@ -49,11 +52,11 @@ def image_size(path: Path) -> tuple[int, int]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with path.open("rb") as file, Image.open(file) as image:
+        with path.open("rb") as file, _open_image(file) as image:
             yield image
     except FileNotFoundError as error:
         raise InputError(f"{path}: the image is missing") from error
-    except Image.UnidentifiedImageError as error:
+    except (UnidentifiedImageError, ImportError) as error:
         raise InputError(f"{path}: not an image that Pillow can read") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: {error}") from error

@@ -87,7 +87,8 @@ def _read_folder(folder: Path, images: Path | None, split: str | None) -> Datase
     chosen = list(found)
     if split:
         named = [source for source in found if names_split(source.relative_to(folder).parts, split)]
-        whole = [each for each in found if found[each].has_splits or names_split([folder.name], split)]
+        own = names_split([folder.name], split)
+        whole = [each for each in found if found[each].has_splits or (own and folder in (each, each.parent))]
         chosen = named or whole
         if not chosen:
             raise InputError(

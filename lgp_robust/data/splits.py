@@ -12,6 +12,6 @@ def spellings(split: str) -> tuple[str, ...]:
 
 
 def names_split(parts: Iterable[str], split: str) -> bool:
-    """Whether a path has the split as a word: ``val`` is in ``instances_val2017.json``, not in ``trainval``."""
+    """Whether a path has the split as a word: ``val`` is in ``instances_val2017``, not in ``trainval``."""
     word = "|".join(map(re.escape, spellings(split)))
     return any(re.search(rf"(?<![a-z])({word})(?![a-z])", part, re.IGNORECASE) for part in parts)

@@ -1,6 +1,7 @@
 """Ultralytics' ``data.yaml``, with boxes, polygons or oriented boxes in one text file per image."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,10 +36,11 @@ class _Row(NamedTuple):
 
 
 def source_of(file: Path) -> Path | None:
-    """The file, if it is YAML that names classes."""
+    """The file, if it is YAML that has the usual name or that names classes."""
     if file.suffix.lower() not in SUFFIXES or not file.is_file():
         return None
-    return file if any(line.startswith(b"names") for line in _lines(file)) else None
+    named = file.stem in ("data", "dataset") or re.search(rb"(?m)^\W*names\W*:", file.read_bytes())
+    return file if named else None
 
 
 def read(path: Path, images: Path | None, split: str | None) -> Dataset:
@@ -76,10 +78,6 @@ def read(path: Path, images: Path | None, split: str | None) -> Dataset:
     notes += counted(unlabelled, "images without a label file, taken to hold no objects")
     notes += counted(sum(map(len, written)) - sum(map(len, rows)), "repeated label rows, dropped")
     return labelled_dataset(path, "yolo", classes, ROTATED if rotated else HORIZONTAL, records, notes)
-
-
-def _lines(file: Path) -> list[bytes]:
-    return [line.lstrip(b"\xef\xbb\xbf \"'") for line in file.read_bytes().splitlines()]
 
 
 def _classes(path: Path, config: Mapping[str, Any]) -> list[str]:

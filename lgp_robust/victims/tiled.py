@@ -112,7 +112,8 @@ class TiledVictim(Victim):
         names = [name for name in _PARTS if any(name in tile.differentiable for tile in tiles)]
         if names:
             pull_back = partial(self._scene_gradient, tiles, names)
-            attached = _Recomputed.apply(scene, pull_back, *(getattr(found, name) for name in names))
+            values = [getattr(found, name) for name in names]
+            attached = _Recomputed.apply(scene, pull_back, *values)  # type: ignore[no-untyped-call]
             found = replace(found, **dict(zip(names, attached, strict=True)))
         counts = [len(tile.kept) for tile in tiles]
         moved = zip(found.boxes.split(counts), views, strict=True)
@@ -127,7 +128,7 @@ class TiledVictim(Victim):
             (found,) = self.victim.candidates([pixels])
         parts = _parts(found)
         found = replace(found, **{name: part.detach() for name, part in parts.items()})
-        differentiable = [name for name, part in parts.items() if part.requires_grad]
+        differentiable = [name for name, part in parts.items() if wanted and part.requires_grad]
         del parts
 
         rows = torch.arange(len(found), device=scene.device)
@@ -172,7 +173,7 @@ class _Tile:
 
     @torch.no_grad()
     def rows_in(self, again: Candidates) -> Tensor:
-        """Where the kept rows are in a second run, in which rounding may have reordered a head's proposals."""
+        """Where the kept rows are in a second run, in which rounding may have reordered the proposals."""
         if len(again) > self.rows[-1] and torch.equal(again.logits[self.rows], self.kept.logits):
             return self.rows
         ours, theirs = (_keys(each.best_boxes, each.best_scores) for each in (self.kept, again))
