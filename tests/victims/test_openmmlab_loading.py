@@ -167,6 +167,11 @@ def test_resizes_tells_whether_the_size_changes(load):
     assert not load(overrides={PIPELINE: [{"type": "Resize", "scale_factor": 1.0}]}).resizes
 
 
+def test_min_score_allows_for_a_threshold_that_precedes_centerness(load):
+    victim = load(overrides={"model.test_cfg.score_thr": 0.12, "model.test_cfg.max_per_img": 1000})
+    assert victim.min_score < victim.detect([torch.rand(3, 96, 128)])[0].scores.min() < 0.12
+
+
 def test_a_broken_config_is_an_input_error(load, files, tmp_path):
     (tmp_path / "broken.py").write_text("model = dict(")
     with pytest.raises(InputError, match=r"broken\.py cannot be read"):

@@ -20,6 +20,7 @@ from lgp_robust.victims.openmmlab.pipeline import Pipeline
 T = TypeVar("T")
 
 QUADRILATERAL_DIMS = 8
+_LEAST_QUALITY = 0.1
 _BOX_LOSSES = ("bbox", "iou", "dfl", "pts", "l1", "angle", "fix", "ratio")
 _CLASS_LOSSES = ("cls", "obj")
 # Submodules of a head that only turn features into features.
@@ -50,7 +51,9 @@ class OpenMMLabVictim(TrainableVictim):
         self.model: Any = model
         self.pipeline = pipeline
         if threshold := limits.get("rcnn", limits).get("score_thr"):
-            self.min_score = threshold
+            # These heads apply the threshold before their quality factor, so lower final scores get through.
+            factor_follows = hasattr(head, "loss_centerness") or type(head).__name__ == "SABLHead"
+            self.min_score = threshold * (_LEAST_QUALITY if factor_follows else 1)
         else:
             self.rank_only(best_class_only=not getattr(head.loss_cls, "use_sigmoid", True))
         self.best_class_only |= type(head).__name__ == "YOLOXHead"
