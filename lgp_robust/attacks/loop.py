@@ -66,6 +66,11 @@ class Search(ABC):
                 self._best = merit, self.change
 
     @property
+    def succeeded(self) -> bool:
+        """Whether some change has hidden every object."""
+        return self._best is not None and self._best[0][0] == 0
+
+    @property
     def result(self) -> Tensor:
         """The best change, or the latest where none has hidden anything or been measured."""
         return self.change if self._best is None or self._best[0][1] == 0 else self._best[1]

@@ -45,6 +45,8 @@ class LGP(GradientAttack):
             detector's validation threshold, or 0.05 for one that has none and names one class per candidate.
         release_iou: A target that overlaps its object by less than this leaves the loss. The paper has 0.
         shrink: Factor on the perturbation when no target is left in the first half of the steps.
+        relax: Factor on the distance weight at each step of the second half, until every object has been
+            hidden once. The paper has 1.
         refresh: Two-stage detectors: steps on fixed proposals before targets are assigned anew.
     """
 
@@ -67,6 +69,7 @@ class LGP(GradientAttack):
     background_score: float | None = None
     release_iou: float = 0.4
     shrink: float = 0.9
+    relax: float = 0.7
     refresh: int = 5
 
     def __post_init__(self) -> None:
@@ -81,6 +84,7 @@ class LGP(GradientAttack):
                 "shape_scale",
                 "foreground_scale",
                 "shrink",
+                "relax",
                 "refresh",
             ),
             not_negative=(
@@ -95,9 +99,13 @@ class LGP(GradientAttack):
         for names in (weights, counts):
             if not any(getattr(self, name) for name in names):
                 raise InputError(f"with {', '.join(names)} all 0, the attack would do nothing")
-        if (self.background_score or 0) >= 1 or self.shrink > 1 or not 0 <= self.release_iou <= MATCH_IOU:
+        if (
+            (self.background_score or 0) >= 1
+            or max(self.shrink, self.relax) > 1
+            or not 0 <= self.release_iou <= MATCH_IOU
+        ):
             raise InputError(
-                "background_score must be under 1, shrink at most 1, and release_iou from 0 to 0.5"
+                "background_score must be under 1, shrink and relax at most 1, and release_iou from 0 to 0.5"
             )
         if self.class_loss not in get_args(attacker.ClassLoss):
             raise InputError(f"class_loss is one of {get_args(attacker.ClassLoss)}, not {self.class_loss!r}")
@@ -132,6 +140,7 @@ class _LGPSearch(Search):
         self.perturbation = torch.zeros_like(clean)  # gamma, in units of _UNIT levels
         self.optimizer = torch.optim.Adamax([self.perturbation], lr=settings.learning_rate)
         self.steps = 0
+        self.distance_weight = settings.distance_weight
         # The boxes and owners of the original targets; None asks for a new assignment.
         self.originals: tuple[Tensor, Tensor] | None = None
 
@@ -155,8 +164,11 @@ class _LGPSearch(Search):
     def step(self, gradient: Tensor | None) -> None:
         settings = self.settings
         if gradient is not None:
+            if 2 * self.steps > settings.steps and not self.succeeded:
+                # Left at a balance with the distance, the attack would report a hard image as a robust one.
+                self.distance_weight *= settings.relax
             distance = self.limiter.distance_gradient(self.perturbation, settings.l2_weight)
-            self.perturbation.grad = distance.mul_(settings.distance_weight).add_(gradient, alpha=_UNIT)
+            self.perturbation.grad = distance.mul_(self.distance_weight).add_(gradient, alpha=_UNIT)
             self.optimizer.step()
         elif self.proposals is not None:
             # Fixed proposals say nothing about the ones that the detector would make now.
