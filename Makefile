@@ -22,7 +22,7 @@ lint: env
 	rm -rf build
 	$(BIN)/python -m pip install --quiet --root-user-action ignore --no-deps --target build/installed .
 	cd build/installed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p lgp_robust
-	cd build/installed && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/installed && $(abspath $(BIN))/lint-imports --no-logo --config ../../pyproject.toml --no-cache
 
 clean:
 	rm -rf $(VENV) build

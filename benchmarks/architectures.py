@@ -9,7 +9,6 @@ The mAP50 with every object painted grey is a control: that much a model reports
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from torchvision.io import write_png
 from torchvision.transforms.functional import resized_crop
 
 import lgp_robust
+from benchmarks.common import assets
 from lgp_robust.boxes import HORIZONTAL, ROTATED, BoxType
 from lgp_robust.data import Dataset, Record, read_dataset
 from lgp_robust.errors import LgpRobustError
@@ -58,7 +58,7 @@ _STEPS_WITH_REMOVALS = 450
 def scenes(box_type: BoxType) -> Dataset:
     """A few small crops of real images, each from another file, with the classes taking turns."""
     title, path, classes = SOURCES[box_type]
-    source = read_dataset(Path(os.environ["LGP_ROBUST_ASSETS"]) / "data" / path)
+    source = read_dataset(assets() / "data" / path)
     labels = torch.tensor([classes.index(name) if name in classes else -1 for name in source.classes])
     unused = sorted(source.records, key=lambda record: record.name)
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -71,9 +71,7 @@ def scenes(box_type: BoxType) -> Dataset:
         file = FOLDER / f"{title}-{index}.png"
         write_png(image, str(file))
         records.append(Record(file.name, file, (SIDE, SIDE), objects))
-    return replace(
-        source, classes=classes, records=tuple(records), notes=(), scored=tuple(range(len(classes)))
-    )
+    return replace(source, classes=classes, records=tuple(records), notes=(), scored=tuple(range(len(classes))))
 
 
 def _crops(record: Record, labels: Tensor, label: int) -> Iterator[tuple[Tensor, Objects]]:
@@ -83,9 +81,7 @@ def _crops(record: Record, labels: Tensor, label: int) -> Iterator[tuple[Tensor,
     box_type = objects.box_type
     for box in objects.boxes[labels[objects.labels] == label]:
         side = min(int(box_type.sizes(box).max() * _CROP_PER_OBJECT[box_type]), *record.size)
-        corner = (
-            (box_type.centres(box) - side / 2).clamp(min=0).minimum(torch.tensor(record.size[::-1]) - side)
-        )
+        corner = (box_type.centres(box) - side / 2).clamp(min=0).minimum(torch.tensor(record.size[::-1]) - side)
         left, top = corner.long().tolist()
         boxes = box_type.rescale(box_type.translate(objects.boxes, -left, -top), SIDE / side, SIDE / side)
         hulls = box_type.hulls(boxes)
@@ -137,9 +133,7 @@ def fit(name: str, most_steps: int) -> str:
             if confident >= _FITTED and (painted <= _BLIND or not share):
                 break
     torch.save({"weights": victim.state_dict(), "steps": step, "painted": painted}, FOLDER / f"{name}.pt")
-    return (
-        f"{name}: {step} steps, mAP50 {100 * confident:.1f} when confident, {100 * painted:.1f} painted out"
-    )
+    return f"{name}: {step} steps, mAP50 {100 * confident:.1f} when confident, {100 * painted:.1f} painted out"
 
 
 def _painted(image: Tensor, objects: Objects, paint: Tensor | float = 0.5) -> Tensor:
@@ -189,8 +183,6 @@ def main() -> None:
     names = [name for name in zoo.models() if any(part in name for part in arguments.names or [""])]
     if not names:
         parser.error(f"no such model; there are {', '.join(zoo.models())}")
-    if "LGP_ROBUST_ASSETS" not in os.environ:
-        parser.error("set LGP_ROBUST_ASSETS to the folder of real data (see docs/development.md)")
 
     if arguments.stage == "attack":
         columns = [f"{each} {what}" for each in arguments.attacks for what in ("mAP50", "PSNR", "passes")]

@@ -7,7 +7,6 @@ Clean figures must be equal. Attacked ones agree only roughly, as attacks amplif
 
 import argparse
 import json
-import os
 import re
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 import lgp_robust
+from benchmarks.common import assets
 from lgp_robust.victims import Victim, load_victim
 
 REPOSITORY = "facebook/detr-resnet-50"
@@ -64,9 +64,7 @@ def ported() -> Victim:
     CHECKPOINT.parent.mkdir(parents=True, exist_ok=True)
     torch.save(weights, CHECKPOINT)
     overrides = {"model.bbox_head.num_classes": count}
-    return load_victim(
-        f"mmdet:{CONFIG}", checkpoint=CHECKPOINT, classes=classes, resize="none", overrides=overrides
-    )
+    return load_victim(f"mmdet:{CONFIG}", checkpoint=CHECKPOINT, classes=classes, resize="none", overrides=overrides)
 
 
 def main() -> None:
@@ -77,9 +75,7 @@ def main() -> None:
     parser.add_argument("--only", choices=builders)
     parser.add_argument("--labels", default="bench16.json", help="a file in the assets' data/coco_val")
     arguments = parser.parse_args()
-    if "LGP_ROBUST_ASSETS" not in os.environ:
-        parser.error("set LGP_ROBUST_ASSETS to the folder of real data (see docs/development.md)")
-    data = Path(os.environ["LGP_ROBUST_ASSETS"]) / "data" / "coco_val" / arguments.labels
+    data = assets() / "data" / "coco_val" / arguments.labels
 
     print("| adapter | clean mAP50 | attacked mAP50 | PSNR | passes |\n| --- | --- | --- | --- | --- |")
     for name in [arguments.only] if arguments.only else builders:

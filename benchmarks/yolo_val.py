@@ -3,7 +3,7 @@
 Fits a small model to a few real images with Ultralytics' own trainer, and scores it on them. Each row differs
 from the one above in one thing, from ``yolo val`` down to our defaults.
 
-    LGP_ROBUST_ASSETS=FOLDER python benchmarks/yolo_val.py [--tasks detect obb] [--epochs 200]
+    python -m benchmarks.yolo_val [--tasks detect obb] [--epochs 200]
 """
 
 import argparse
@@ -21,6 +21,7 @@ import yaml
 from PIL import Image
 
 import lgp_robust
+from benchmarks.common import assets
 from lgp_robust.data import Record
 
 TASKS = {"detect": ("yolov8n.yaml", "coco_val/bench16.json"), "obb": ("yolov8n-obb.yaml", "dota/val")}
@@ -115,19 +116,15 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--epochs", type=int, default=200)
     arguments = parser.parse_args()
-    if "LGP_ROBUST_ASSETS" not in os.environ:
-        parser.error("set LGP_ROBUST_ASSETS to the folder of real data")
+    folder = assets().absolute()
 
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(
-            YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=scratch
-        )
+        os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=scratch)
         # Even offline, Ultralytics fetches a font for its plots whenever it reads a data set.
         with mock.patch("ultralytics.data.utils.check_font"):
             for task in arguments.tasks:
                 architecture, source = TASKS[task]
-                assets = Path(os.environ["LGP_ROBUST_ASSETS"])
-                data = write_data(assets / "data" / source, task, Path(scratch) / task)
+                data = write_data(folder / "data" / source, task, Path(scratch) / task)
                 weights = fit(architecture, data, arguments.epochs)
                 print(f"\n| {architecture} | mAP50 |\n|---|---|")
                 for name, value in compare(task, weights, data):

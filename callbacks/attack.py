@@ -38,22 +38,16 @@ class AttackCallback(Callback):
         self.attack, self.victim, self.stages = attack, victim, stages
         self._borrowed: list[tuple[Tensor, Tensor]] = []
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._swap("train", pl_module, batch)
 
-    def on_validation_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int
-    ) -> None:  # type: ignore[override]
+    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:
         self._swap("validate", pl_module, batch)
 
-    def on_test_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:  # type: ignore[override]
+    def on_test_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:
         self._swap("test", pl_module, batch)
 
-    def on_predict_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int
-    ) -> None:  # type: ignore[override]
+    def on_predict_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: int) -> None:
         self._swap("predict", pl_module, batch)
 
     def _swap(self, stage: Stage, module: LightningModule, batch: Any) -> None:
@@ -61,9 +55,7 @@ class AttackCallback(Callback):
             return
         victim = self.victim or getattr(module, "victim", None)
         if not isinstance(victim, Victim):
-            raise InputError(
-                "give AttackCallback a victim, or give the module a Victim as its `victim` attribute"
-            )
+            raise InputError("give AttackCallback a victim, or give the module a Victim as its `victim` attribute")
         if not isinstance(batch, Batch):
             self._swap_foreign(victim, batch)
         elif not isinstance(module, RobustnessModule):
@@ -78,9 +70,7 @@ class AttackCallback(Callback):
         targets = [labels_of(sample, victim, threshold) for sample in samples]
         # A loader that is a list hands out the same samples every epoch.
         clean = [sample.image if sample.clean is None else sample.clean for sample in samples]
-        for sample, original, outcome in zip(
-            samples, clean, self.attack.run(victim, clean, targets), strict=True
-        ):
+        for sample, original, outcome in zip(samples, clean, self.attack.run(victim, clean, targets), strict=True):
             sample.clean, sample.image, sample.cost = original, outcome.image, outcome.cost
 
     def _swap_or_mark(self, victim: Victim, samples: Sequence[Sample], threshold: float) -> None:
@@ -108,7 +98,11 @@ class AttackCallback(Callback):
             return
         # A tuple cannot change, so its tensors take the new values. They may be the data set's own, and get
         # theirs back when the batch ends.
-        pairs = [(images, torch.stack(adversarial))] if isinstance(images, Tensor) else zip(images, adversarial, strict=True)
+        pairs = (
+            [(images, torch.stack(adversarial))]
+            if isinstance(images, Tensor)
+            else zip(images, adversarial, strict=True)
+        )
         for tensor, replacement in pairs:
             self._borrowed.append((tensor, tensor.detach()))
             tensor.data = replacement.to(tensor.dtype)
@@ -118,5 +112,5 @@ class AttackCallback(Callback):
             tensor, original = self._borrowed.pop()
             tensor.data = original
 
-    on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _give_back  # type: ignore[assignment]
-    on_exception = _give_back  # type: ignore[assignment]
+    on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _give_back
+    on_exception = _give_back

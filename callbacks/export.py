@@ -24,7 +24,7 @@ class ImageExport(Callback):
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: int
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         for sample in batch.samples:
             if sample.failure is None:
                 path = self.paths[sample.name]
@@ -35,4 +35,4 @@ class ImageExport(Callback):
                 Image.fromarray(pixels).save(draft, "PNG", compress_level=1)
                 draft.replace(path)
 
-    on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]
+    on_test_batch_end = on_validation_batch_end

@@ -19,7 +19,7 @@ class ImageProgress(Callback):
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: int
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         self.bar.update(min(len(batch) * trainer.world_size, self.total - self.bar.n))
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -75,9 +75,7 @@ class RobustnessModule(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if not isinstance(self.victim, TrainableVictim):
-            raise InputError(
-                f"{type(self.victim).__name__} cannot be trained, as it is not a TrainableVictim"
-            )
+            raise InputError(f"{type(self.victim).__name__} cannot be trained, as it is not a TrainableVictim")
         samples = _samples(batch)
         targets = [labels_of(sample, self.victim, self.threshold) for sample in samples]
         loss = self.victim.loss([sample.image for sample in samples], targets).total
@@ -104,9 +102,7 @@ class RobustnessModule(LightningModule):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[dict[str, Tensor]]:
         """Each image's ``boxes``, ``scores`` and ``labels``."""
-        return [
-            dict(vars(found)) for found in self.victim.detect([sample.image for sample in _samples(batch)])
-        ]
+        return [dict(vars(found)) for found in self.victim.detect([sample.image for sample in _samples(batch)])]
 
     def on_validation_epoch_start(self) -> None:
         self.scoreboard.reset()
@@ -161,7 +157,5 @@ def _clean_detections(sample: Sample, victim: Victim) -> Detections:
 
 def _samples(batch: object) -> list[Sample]:
     if not isinstance(batch, Batch):
-        raise InputError(
-            f"RobustnessModule takes the batches of DetectionDataModule, not a {type(batch).__name__}"
-        )
+        raise InputError(f"RobustnessModule takes the batches of DetectionDataModule, not a {type(batch).__name__}")
     return batch.samples

@@ -28,9 +28,7 @@ class Objects:
     areas: Tensor
 
     @classmethod
-    def of(
-        cls, boxes: Tensor, labels: Tensor, ignored: Tensor | None = None, areas: Tensor | None = None
-    ) -> Self:
+    def of(cls, boxes: Tensor, labels: Tensor, ignored: Tensor | None = None, areas: Tensor | None = None) -> Self:
         """Objects where, unless given, none is ignored and each has its box's area."""
         # A plain tensor, because torchvision's BoundingBoxes would carry its subclass into every result.
         boxes = boxes.as_subclass(Tensor).float()
@@ -54,9 +52,7 @@ class Objects:
         if isinstance(target, Objects):
             return target
         if not isinstance(target, Mapping) or not {"boxes", "labels"} <= target.keys():
-            raise InputError(
-                f"a target must be Objects or a dict with 'boxes' and 'labels', not {target!r:.80}"
-            )
+            raise InputError(f"a target must be Objects or a dict with 'boxes' and 'labels', not {target!r:.80}")
         return cls.of(target["boxes"], target["labels"], target.get("iscrowd"), target.get("area"))
 
     @property

@@ -29,17 +29,13 @@ class Toy(TrainableVictim):
 
     def forward(self, images):
         logits = self.body(images)
-        y, x = torch.meshgrid(
-            *((torch.arange(side) + 0.5) * CELL for side in logits.shape[2:]), indexing="ij"
-        )
+        y, x = torch.meshgrid(*((torch.arange(side) + 0.5) * CELL for side in logits.shape[2:]), indexing="ij")
         centres = torch.stack([x, y], -1).flatten(0, 1).to(images.device)
         found = []
         for each in logits.flatten(2).transpose(1, 2).float():
             moved = centres + 0.01 * each[:, :2].tanh()
             boxes = torch.cat([moved, torch.full_like(moved, CELL), torch.zeros_like(moved[:, :1])], 1)
-            found.append(
-                Candidates(boxes if self.box_type is ROTATED else ROTATED.hulls(boxes), each, "sigmoid")
-            )
+            found.append(Candidates(boxes if self.box_type is ROTATED else ROTATED.hulls(boxes), each, "sigmoid"))
         return found
 
     def training_losses(self, images, targets):
@@ -72,9 +68,7 @@ def scene(seed=0, size=(48, 64), count=2, rotated=False):
     for (x, y), label in zip(corners.tolist(), labels.tolist(), strict=True):
         levels[label, y : y + CELL, x : x + CELL] += TINT
     boxes = torch.cat([corners, corners + CELL], 1).float()
-    return from_bytes(levels), Objects.of(
-        ROTATED.from_points(HORIZONTAL.corners(boxes)) if rotated else boxes, labels
-    )
+    return from_bytes(levels), Objects.of(ROTATED.from_points(HORIZONTAL.corners(boxes)) if rotated else boxes, labels)
 
 
 def write_coco(folder, scenes):
@@ -107,8 +101,5 @@ def snapshot(model):
     return (
         {name: (value.tolist(), value.dtype, value.stride()) for name, value in model.state_dict().items()},
         {name: (module.training, "forward" in vars(module)) for name, module in model.named_modules()},
-        {
-            name: (p.requires_grad, None if p.grad is None else p.grad.tolist())
-            for name, p in model.named_parameters()
-        },
+        {name: (p.requires_grad, None if p.grad is None else p.grad.tolist()) for name, p in model.named_parameters()},
     )

@@ -62,9 +62,7 @@ class OrientedQueryNet(nn.Module):
 
 def _cell_centres(rows: int, columns: int) -> Tensor:
     """``[rows * columns, 2]`` points (x, y) in 0..1, row by row."""
-    return torch.cartesian_prod(
-        (torch.arange(rows) + 0.5) / rows, (torch.arange(columns) + 0.5) / columns
-    ).flip(1)
+    return torch.cartesian_prod((torch.arange(rows) + 0.5) / rows, (torch.arange(columns) + 0.5) / columns).flip(1)
 
 
 class OrientedQueryVictim(TrainableVictim):
@@ -87,9 +85,7 @@ class OrientedQueryVictim(TrainableVictim):
         results = []
         for found in self(from_bytes(images)):
             scores, pairs = found.scores.flatten().topk(min(100, found.scores.numel()))
-            results.append(
-                Detections(found.boxes[pairs // len(self.classes)], scores, pairs % len(self.classes))
-            )
+            results.append(Detections(found.boxes[pairs // len(self.classes)], scores, pairs % len(self.classes)))
         return results
 
     def training_losses(self, images: Tensor, targets: Sequence[Objects]) -> Losses:

@@ -53,9 +53,7 @@ class Attack(ABC):
             object.__setattr__(self, "budget", Budget.parse(self.budget))
 
     @abstractmethod
-    def perturb(
-        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]
-    ) -> list[Perturbation]:
+    def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         """Attack ``[3, H, W]`` images given in whole grey levels (0..255), each with at least one object."""
 
     def __call__(self, victim: Victim, images: Images, targets: Sequence[Target]) -> list[Tensor]:
@@ -75,29 +73,21 @@ class Attack(ABC):
         with victim.evaluating(), _frozen(victim), torch.no_grad():
             # Both make new tensors, so that none comes from inference mode.
             levels = [_in_levels(image) for image in images]
-            objects = [
-                _attackable(target, victim, image) for target, image in zip(targets, levels, strict=True)
-            ]
+            objects = [_attackable(target, victim, image) for target, image in zip(targets, levels, strict=True)]
             rows = [row for row, each in enumerate(objects) if len(each)]
             answers = (
-                self.perturb(victim, [levels[row] for row in rows], [objects[row] for row in rows])
-                if rows
-                else []
+                self.perturb(victim, [levels[row] for row in rows], [objects[row] for row in rows]) if rows else []
             )
             found = dict(zip(rows, answers, strict=True))
             results = [
-                self.applied(clean, found[row].change) if row in found else clean
-                for row, clean in enumerate(levels)
+                self.applied(clean, found[row].change) if row in found else clean for row, clean in enumerate(levels)
             ]
             results = [from_bytes(image) for image in results]
         if not all(answer.change.isfinite().all() for answer in answers):
             raise AttackError(f"the {self.name} attack produced a perturbation that is not finite")
 
         per_pass = (time.perf_counter() - start) / max(1, sum(max(1, answer.passes) for answer in answers))
-        costs = {
-            row: Cost(per_pass * max(1, each.passes), each.passes, each.targets)
-            for row, each in found.items()
-        }
+        costs = {row: Cost(per_pass * max(1, each.passes), each.passes, each.targets) for row, each in found.items()}
         return [Outcome(image, costs.get(row, Cost())) for row, image in enumerate(results)]
 
     @property
@@ -131,14 +121,10 @@ class Attack(ABC):
 
 def _in_levels(image: Tensor) -> Tensor:
     if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
-        raise InputError(
-            f"images must be floating-point RGB [3, H, W], not {image.dtype} {list(image.shape)}"
-        )
+        raise InputError(f"images must be floating-point RGB [3, H, W], not {image.dtype} {list(image.shape)}")
     low, high = image.aminmax()
     if not (low > -1e-3 and high < 1 + 1e-3):
-        raise InputError(
-            f"images must lie in 0..1, without normalisation, but one spans {low:.3g} to {high:.3g}"
-        )
+        raise InputError(f"images must lie in 0..1, without normalisation, but one spans {low:.3g} to {high:.3g}")
     return to_bytes(image.float()).float()
 
 
@@ -147,9 +133,7 @@ def _attackable(target: Target, victim: Victim, image: Tensor) -> Objects:
     if not len(objects):
         return objects
     if objects.box_type is not victim.box_type:
-        raise InputError(
-            f"the victim predicts {victim.box_type} boxes, but the targets are {objects.box_type}"
-        )
+        raise InputError(f"the victim predicts {victim.box_type} boxes, but the targets are {objects.box_type}")
     if objects.labels.min() < 0 or objects.labels.max() >= len(victim.classes):
         raise InputError(
             f"labels must index the victim's {len(victim.classes)} classes, "
@@ -157,9 +141,7 @@ def _attackable(target: Target, victim: Victim, image: Tensor) -> Objects:
         )
     # Boxes in another format would aim the attack at nothing, and the model would look safe.
     if not objects.boxes.isfinite().all() or (objects.box_type.sizes(objects.boxes) < 0).any():
-        raise InputError(
-            "some target boxes end before they start; give (x1, y1, x2, y2), not (x, y, width, height)"
-        )
+        raise InputError("some target boxes end before they start; give (x1, y1, x2, y2), not (x, y, width, height)")
     if objects.box_type.centres(objects.boxes).max() < 1 and objects.box_type.sizes(objects.boxes).max() <= 1:
         raise InputError("the target boxes look normalised to 0..1; give them in pixels")
     return objects[objects.box_type.areas(objects.boxes) > 0]

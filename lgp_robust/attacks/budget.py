@@ -23,9 +23,7 @@ class Budget:
     def __post_init__(self) -> None:
         # A bound under one level would leave every image clean, and the model would look safe.
         if self.kind == "linf" and not (1 <= self.value <= 255 and self.value == int(self.value)):
-            raise InputError(
-                f"an linf budget is a whole number of grey levels from 1 to 255, not {self.value:g}"
-            )
+            raise InputError(f"an linf budget is a whole number of grey levels from 1 to 255, not {self.value:g}")
         if self.kind == "psnr" and not 0 < self.value <= 80:
             raise InputError(f"a psnr budget is over 0 and at most 80 dB, not {self.value:g}")
 

@@ -31,14 +31,14 @@ class Exposure:
         overlap: The IoU's margin.
         named: In logits, how far the detector is from no longer reporting the object's class for the candidate.
         confident: In logits, how far the candidate's best score is above one half.
-        scores: The candidate's score for the object's class, without gradients.
+        log_odds: Of the candidate's score for the object's class.
     """
 
     owners: Tensor
     overlap: Tensor
     named: Tensor
     confident: Tensor
-    scores: Tensor
+    log_odds: Tensor
     object_count: int
 
     @classmethod
@@ -46,7 +46,8 @@ class Exposure:
         owners, rows, _ = found.box_type.overlaps(objects.boxes, found.best_boxes, above=_NEARBY_IOU)
         near, labels = found[rows], objects.labels[owners]
         own = near.log_scores.gather(1, labels[:, None])[:, 0]
-        named = _log_odds(own) - math.log(victim.min_score / (1 - victim.min_score))
+        log_odds = _log_odds(own)
+        named = log_odds - math.log(victim.min_score / (1 - victim.min_score))
         if victim.best_class_only and near.class_count > 1:
             named = named.minimum(own - near.log_scores.scatter(1, labels[:, None], -math.inf).amax(1))
         return cls(
@@ -54,7 +55,7 @@ class Exposure:
             near.box_type.iou(near.boxes_of(labels), objects.boxes[owners]) - _SAFE_IOU,
             named + _SAFE_LOGIT,
             _log_odds(near.log_scores.amax(1)) + _SAFE_LOGIT,
-            own.detach().exp(),
+            log_odds,
             len(objects),
         )
 
@@ -62,7 +63,10 @@ class Exposure:
     def visibility(self) -> Tensor:
         """Per object: 0 once hidden; otherwise 1 for a box on it, plus 1 and the score for its best hit."""
         close = self.overlap > 0
-        hits, boxes = (close & (self.named > 0)) * (1 + self.scores), (close & (self.confident > 0)).float()
+        hits, boxes = (
+            (close & (self.named > 0)) * (1 + self.log_odds.sigmoid()),
+            (close & (self.confident > 0)).float(),
+        )
         return sum(max_per_group(self.owners, each, self.object_count, empty=0) for each in (hits, boxes))  # type: ignore[return-value]
 
 

@@ -73,7 +73,9 @@ class Search(ABC):
     @property
     def result(self) -> Tensor:
         """The best change, or the latest where none has hidden anything or been measured."""
-        return self.change if self._best is None or self._best[0][1] == 0 else self._best[1]
+        if self._best is None or not (self.succeeded or self._best[1].any()):
+            return self.change
+        return self._best[1]
 
     def still_detected(self, min_score: float) -> bool:
         """Ask the detector itself whether any object is still found. Costs a pass."""
@@ -98,9 +100,7 @@ class GradientAttack(Attack):
     def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
         """Begin the attack on one image."""
 
-    def perturb(
-        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]
-    ) -> list[Perturbation]:
+    def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         searches = [self.search(victim, *each) for each in zip(images, objects, strict=True)]
         passes = QuickPasses(victim, searches[0].image).active if self.quick else nullcontext
         while active := [search for search in searches if not search.done]:

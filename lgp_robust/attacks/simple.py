@@ -19,9 +19,7 @@ class NoAttack(Attack):
 
     name = "none"
 
-    def perturb(
-        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]
-    ) -> list[Perturbation]:
+    def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         return [Perturbation(torch.zeros_like(image)) for image in images]
 
 
@@ -36,9 +34,7 @@ class Noise(Attack):
         if self.bound is None:
             raise InputError("the noise attack needs a budget, such as --budget linf:8")
 
-    def perturb(
-        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]
-    ) -> list[Perturbation]:
+    def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         return [Perturbation(self._draw(image)) for image in images]
 
     def _draw(self, image: Tensor) -> Tensor:

@@ -19,6 +19,5 @@ def box_type_of(boxes: Tensor) -> BoxType:
         if boxes.ndim > 0 and boxes.shape[-1] == box_type.dims:
             return box_type
     raise InputError(
-        "boxes must be rows of (x1, y1, x2, y2) or (cx, cy, width, height, angle), "
-        f"but have shape {tuple(boxes.shape)}"
+        f"boxes must be rows of (x1, y1, x2, y2) or (cx, cy, width, height, angle), but have shape {tuple(boxes.shape)}"
     )

@@ -119,9 +119,7 @@ class BoxType(ABC):
             stays = update
 
     @torch.no_grad()
-    def pixels(
-        self, boxes: Tensor, size: tuple[int, int], scale: float = 1.0
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def pixels(self, boxes: Tensor, size: tuple[int, int], scale: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
         """The pixels whose centres lie in each box, once that is scaled about its own centre.
 
         For an image of ``size`` (height, width), returns one entry per covered pixel and box: the box's row,

@@ -1,11 +1,12 @@
 """From command-line words and YAML files to a request."""
 
 import argparse
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from importlib import resources
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_type_hints
 
 import jsonargparse
 import yaml
@@ -69,23 +70,19 @@ def parse(command: str, description: str, words: Sequence[str], only: Sequence[s
 
 def checked(owner: type, values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """Convert values to the types of a dataclass's fields, or say which one is wrong."""
-    known = {each.name: each for each in fields(owner)}
+    hints = get_type_hints(owner)
+    types = {each.name: hints[each.name] for each in fields(owner)}
     result = {}
     for name, value in values.items():
-        shown = prefix + (name.replace("_", "-") if prefix == "--" else name)
-        if name not in known:
-            raise InputError(f"there is no option {shown}. Choose from: {', '.join(known)}")
+        shown = flag(name) if prefix == "--" else prefix + name
+        if name not in types:
+            raise InputError(f"there is no option {shown}. Choose from: {', '.join(types)}")
         parser = Parser()
-        parser.add_argument("--value", type=known[name].type)
+        parser.add_argument("--value", type=types[name])
         try:
             result[name] = parser.parse_object({"value": value}).value
         except InputError as error:
-            wanted = str(
-                getattr(known[name].type, "__name__", "")
-                if isinstance(known[name].type, type)
-                else known[name].type
-            )
-            raise InputError(f"{shown} takes {wanted.replace('typing.', '')}, not {value!r}") from error
+            raise InputError(f"{shown} takes {inspect.formatannotation(types[name])}, not {value!r}") from error
     return result
 
 
@@ -131,9 +128,7 @@ def _flags(command: str, description: str, only: Sequence[str] | None) -> argpar
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "--config", action="append", help="A YAML file of options, or a shipped recipe's name."
-    )
+    parser.add_argument("--config", action="append", help="A YAML file of options, or a shipped recipe's name.")
     parser.add_argument(
         "--model",
         metavar="SPEC",

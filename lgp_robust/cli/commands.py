@@ -42,11 +42,9 @@ def evaluate(words: Sequence[str]) -> None:
     root = request.options.out or _new_folder(attacks[0].name, is_main_process())
     console = Console(highlight=False, quiet=not is_main_process())
     for attack in attacks:
-        label = "-".join(filter(None, [attack.name, attack.bound and str(attack.bound).replace(":", "")]))
+        label = attack.name if attack.bound is None else f"{attack.name}-{attack.bound.kind}{attack.bound.value:g}"
         out = root / label if len(attacks) > 1 else root
-        results = run(
-            request.model.names[0], request.model.options, attack, replace(request.options, out=out)
-        )
+        results = run(request.model.names[0], request.model.options, attack, replace(request.options, out=out))
         print_results(results, console)
         console.print(Text(f"Results are in {out}"), soft_wrap=True)
 
@@ -63,27 +61,19 @@ def check(words: Sequence[str]) -> None:
     dataset = parts.build_dataset(request.options).limited(_IMAGES_TO_CHOOSE_FROM)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     victim = parts.build_victim(request.model.names[0], request.options, request.model.options).to(device)
-    findings = check_victim(
-        victim, clearest(victim, [from_bytes(each.load()).to(device) for each in dataset.records])
-    )
+    findings = check_victim(victim, clearest(victim, [from_bytes(each.load()).to(device) for each in dataset.records]))
 
     console = Console(highlight=False)
     for finding in findings:
         verdict = ("ok    ", "green") if finding.problem is None else ("FAIL  ", "bold red")
-        console.print(
-            Text.assemble(verdict, finding.clause, f": {finding.problem}" if finding.problem else "")
-        )
+        console.print(Text.assemble(verdict, finding.clause, f": {finding.problem}" if finding.problem else ""))
     if broken := sum(finding.problem is not None for finding in findings):
-        raise LgpRobustError(
-            f"{broken} of {len(findings)} checks failed, so attack figures could not be trusted"
-        )
+        raise LgpRobustError(f"{broken} of {len(findings)} checks failed, so attack figures could not be trusted")
 
 
 def _describe(attack: type) -> None:
     """The docstrings of an attack and its bases, which list the options, and each option's default."""
-    print(
-        *(inspect.getdoc(base) for base in attack.__mro__ if "__dataclass_fields__" in vars(base)), sep="\n\n"
-    )
+    print(*(inspect.getdoc(base) for base in attack.__mro__ if "__dataclass_fields__" in vars(base)), sep="\n\n")
     print("\nDefaults:")
     for name, parameter in inspect.signature(attack).parameters.items():
         print(f"    --attack.{name} {parameter.default}")
@@ -109,6 +99,4 @@ def dispatch(words: Sequence[str]) -> None:
         for name, command in COMMANDS.items():
             print(f"  {name:10}{inspect.getdoc(command)}")
     else:
-        raise InputError(
-            f"the first argument must be a command: {' or '.join(COMMANDS)}. See lgp-robust --help."
-        )
+        raise InputError(f"the first argument must be a command: {' or '.join(COMMANDS)}. See lgp-robust --help.")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lgp_robust.attacks import Attack
 from lgp_robust.callbacks import AttackCallback, ImageExport
@@ -47,9 +47,7 @@ def evaluate(
         IncompleteRunError: After the last image, if some failed. It holds the results for the others.
     """
     plain = {name: str(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
-    settings = Options(
-        **checked(Options, plain, ""), data=None if isinstance(data, Dataset | None) else Path(data)
-    )
+    settings = Options(**checked(Options, plain, ""), data=None if isinstance(data, Dataset | None) else Path(data))
     dataset = data if isinstance(data, Dataset) else None
     return run(model, {}, parts.build_attack(attack, settings), settings, dataset)
 
@@ -85,9 +83,7 @@ def run(
     if options.progress:
         callbacks.append(ImageProgress(attack.name, len(dataset)))
     if options.out is not None and options.save_images:
-        callbacks.append(
-            ImageExport(options.out / folder.IMAGES, [record.name for record in dataset.records])
-        )
+        callbacks.append(ImageExport(options.out / folder.IMAGES, [record.name for record in dataset.records]))
     if options.out is not None and is_main_process():
         folder.prepare(options.out, config, [record.path for record in dataset.records], options.save_images)
 
@@ -150,9 +146,7 @@ def _back_on_its_device(victim: Victim) -> Iterator[None]:
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Its advice is about a Trainer that the user never sees."""
-    loggers = {
-        logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))
-    }
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
     try:
         for logger in loggers:
             logger.setLevel(logging.WARNING)

@@ -19,9 +19,7 @@ def prepare(out: Path, config: dict[str, Any], inputs: Iterable[Path], save_imag
     images = out / IMAGES
     exported = (images / _MARKER).exists()
     if (save_images or exported) and any(path.resolve().is_relative_to(images.resolve()) for path in inputs):
-        raise InputError(
-            f"the input images lie in {images}, which is the run's to write; choose another --out"
-        )
+        raise InputError(f"the input images lie in {images}, which is the run's to write; choose another --out")
     if save_images and not exported and images.is_dir() and any(images.iterdir()):
         raise InputError(f"{images} holds other files, which could be overwritten; choose another --out")
     try:
@@ -31,9 +29,7 @@ def prepare(out: Path, config: dict[str, Any], inputs: Iterable[Path], save_imag
             aside.mkdir()
             for path in earlier:
                 path.rename(aside / path.name)
-        (out / CONFIG).write_text(
-            yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8"
-        )
+        (out / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
         if save_images:
             images.mkdir(exist_ok=True)
             (images / _MARKER).touch()

@@ -41,17 +41,11 @@ class Options:
     )
     tile_overlap: int | None = _option(None, "Pixels that neighbouring tiles share. Unset: 200 in 1024.")
 
-    budget: str | None = _option(
-        None, "A hard bound per image: linf:LEVELS or psnr:DB. Repeat it for a curve."
-    )
+    budget: str | None = _option(None, "A hard bound per image: linf:LEVELS or psnr:DB. Repeat it for a curve.")
     seed: int | None = _option(None, "For attacks that draw random numbers. Unset: 0.")
 
-    threshold: float = _option(
-        0.5, "The operating score: for hidden and invented objects, and stand-in labels."
-    )
-    ap_rule: Literal["coco", "dota"] | None = _option(
-        None, "How AP is computed. Unset: dota for rotated boxes."
-    )
+    threshold: float = _option(0.5, "The operating score: for hidden and invented objects, and stand-in labels.")
+    ap_rule: Literal["coco", "dota"] | None = _option(None, "How AP is computed. Unset: dota for rotated boxes.")
     max_detections: int = _option(100, "COCO's cap on detections per image and class.")
     fid: Literal["piq", "timm"] | None = _option(None, "Also measure FID, with these Inception weights.")
 

@@ -63,11 +63,7 @@ def build_victim(model: object, options: Options, settings: Mapping[str, Any] | 
 
 def tiled(victim: Victim, dataset: Dataset, options: Options) -> Victim:
     """The victim, run tile by tile where the options ask for it or a DOTA scene is too large."""
-    if (
-        options.tile == 0
-        or isinstance(victim, TiledVictim)
-        or (options.tile is None and dataset.format != "dota")
-    ):
+    if options.tile == 0 or isinstance(victim, TiledVictim) or (options.tile is None and dataset.format != "dota"):
         return victim
     tile = options.tile or TILE
     overlap = tile * OVERLAP // TILE if options.tile_overlap is None else options.tile_overlap

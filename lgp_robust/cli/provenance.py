@@ -30,9 +30,7 @@ _DECISIVE = (
 )
 
 
-def config(
-    model: object, model_options: Mapping[str, Any], attack: Attack, options: Options
-) -> dict[str, Any]:
+def config(model: object, model_options: Mapping[str, Any], attack: Attack, options: Options) -> dict[str, Any]:
     """The options that repeat the run from any working directory, into a folder of its own."""
     settings = attack.settings()
     shared = {name: settings.pop(name) for name in ("budget", "seed")}
@@ -81,18 +79,14 @@ def notes(victim: Victim, dataset: Dataset, attack: Attack, results: Results) ->
             "stand in for them: clean mAP is near 1 by construction, and attacked mAP is agreement with them"
         )
     if isinstance(victim, TiledVictim):
-        found.append(
-            f"images over {victim.whole_up_to} px were run in {victim.tile} px tiles, and scored whole"
-        )
+        found.append(f"images over {victim.whole_up_to} px were run in {victim.tile} px tiles, and scored whole")
     if crowded := _crowded(victim, dataset):
         found.append(
             f"{crowded} images have more objects than the detector's cap of {victim.max_detections} detections, "
             "so it cannot find them all even when clean; raise its cap, or use a smaller --tile"
         )
     if results.nothing_to_attack:
-        found.append(
-            f"{results.nothing_to_attack} images have no object to attack, and were scored as they are"
-        )
+        found.append(f"{results.nothing_to_attack} images have no object to attack, and were scored as they are")
     if results.clean.objects and not results.clean.found:
         found.append(
             f"no object is found at score {results.threshold:g} even in the clean images, so these figures say "
@@ -104,9 +98,7 @@ def notes(victim: Victim, dataset: Dataset, attack: Attack, results: Results) ->
     if results.quality.fid is not None and results.images < 2048:
         found.append("FID is biased upwards below 2,048 images, so compare it only between runs of one size")
     if attack.bound is None and results.quality.changed:
-        found.append(
-            "without --budget the distortion depends on the model, so mAP alone cannot rank two models"
-        )
+        found.append("without --budget the distortion depends on the model, so mAP alone cannot rank two models")
     return tuple(found)
 
 

@@ -203,9 +203,7 @@ def _find_images(path: Path, names: list[str], given: Path | None) -> tuple[Path
         if most := max(map(len, hits.values())):
             best = [folder for folder in folders if len(hits[folder]) == most]
             if len({hits[folder] for folder in best}) > 1:
-                raise InputError(
-                    f"{path}: several folders hold its images; choose with --images:{listing(best)}"
-                )
+                raise InputError(f"{path}: several folders hold its images; choose with --images:{listing(best)}")
             return best[0], spelling
     raise InputError(
         f"{path}: its images, such as {names[0]}, were not found; give their folder with --images. "

@@ -25,9 +25,7 @@ class DetectionDataModule(LightningDataModule):
     def __init__(self, dataset: Dataset, batch_size: int = 1, workers: int = 0) -> None:
         super().__init__()
         if batch_size < 1 or workers < 0:
-            raise InputError(
-                f"need a batch size of 1 or more and 0 or more workers, not {batch_size} and {workers}"
-            )
+            raise InputError(f"need a batch size of 1 or more and 0 or more workers, not {batch_size} and {workers}")
         self.dataset = dataset
         self.batch_size = batch_size
         self.workers = workers
@@ -63,9 +61,7 @@ class _Groups(data.Dataset[list[Sample]]):
         self.groups = groups
 
     def __getitem__(self, index: int) -> list[Sample]:
-        return [
-            Sample(record.name, from_bytes(record.load()), record.objects) for record in self.groups[index]
-        ]
+        return [Sample(record.name, from_bytes(record.load()), record.objects) for record in self.groups[index]]
 
     def __len__(self) -> int:
         return len(self.groups)

@@ -153,19 +153,14 @@ class Dataset:
             notes.append("rotated labels are scored as the horizontal boxes around them")
 
         present = {
-            label
-            for record in self.records
-            if record.objects is not None
-            for label in record.objects.labels.tolist()
+            label for record in self.records if record.objects is not None for label in record.objects.labels.tolist()
         }
         names = [self.classes[label] for label in sorted({*self.scored, *present})]
         used = [self.classes[label] for label in sorted(present)]
         labels = match_classes(names, used, classes, class_map or {})
         if used and not labels.keys() & used:
             raise InputError("--class-map drops every object, so there is nothing to score")
-        if renamed := [
-            f"{n} as {classes[labels[n]]}" for n in used if n in labels and classes[labels[n]] != n
-        ]:
+        if renamed := [f"{n} as {classes[labels[n]]}" for n in used if n in labels and classes[labels[n]] != n]:
             notes.append(f"classes scored under the model's name: {', '.join(renamed)}")
         if dropped := [name for name in used if name not in labels]:
             notes.append(f"classes dropped by --class-map: {', '.join(dropped)}")

@@ -26,8 +26,7 @@ def files_below(folder: Path) -> list[Path]:
         folders[:] = [
             name
             for name in folders
-            if not name.startswith((".", "__MACOSX"))
-            and not here.resolve().is_relative_to((here / name).resolve())
+            if not name.startswith((".", "__MACOSX")) and not here.resolve().is_relative_to((here / name).resolve())
         ]
         found += [here / name for name in files if not name.startswith(".")]
     return sorted(found)

@@ -13,9 +13,7 @@ from torch import Tensor
 from lgp_robust.errors import InputError
 
 # Some need a Pillow plugin. Without it they are reported, which is better than being passed over.
-_SUFFIX = re.compile(
-    r"\.(avif|bmp|dng|gif|hei[cf]|jfif|jp2|jpe?g|jpe|mpo|p[gp]m|png|tiff?|webp)", re.IGNORECASE
-)
+_SUFFIX = re.compile(r"\.(avif|bmp|dng|gif|hei[cf]|jfif|jp2|jpe?g|jpe|mpo|p[gp]m|png|tiff?|webp)", re.IGNORECASE)
 _QUARTER_TURNS = (5, 6, 7, 8)
 # Taken now, because importing Ultralytics swaps in one that runs pip when it meets a damaged file.
 _open_image = Image.open

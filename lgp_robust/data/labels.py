@@ -51,9 +51,7 @@ def labelled_dataset(
     if not solid.any():
         raise InputError(f"{source}: none of its {len(boxes)} boxes has an area")
 
-    limits = torch.tensor([record.size[::-1] for record in records]).repeat_interleave(
-        torch.tensor(counts), 0
-    )
+    limits = torch.tensor([record.size[::-1] for record in records]).repeat_interleave(torch.tensor(counts), 0)
     starts, ends = box_type.hulls(boxes).split(2, dim=1)
     judged = solid & (limits > 0).all(1)
     if judged.any() and ends[judged].max() <= 1 + _EDGE_SLACK / 2:

@@ -61,15 +61,11 @@ def _read_file(path: Path, images: Path | None, split: str | None) -> Dataset:
     for format in _FORMATS:
         if path.suffix.lower() in format.suffixes:
             if split and not format.has_splits and not names_split(path.absolute().parts[-2:], split):
-                raise InputError(
-                    f"{path} is one split already, and is not named '{split}'; leave out --split"
-                )
+                raise InputError(f"{path} is one split already, and is not named '{split}'; leave out --split")
             return format.read(path, images, split)
     if is_image(path) and not images and not split:
         return unlabelled_dataset(path.parent, [path])
-    raise InputError(
-        f"{path}: expected COCO's .json, YOLO's .yaml, a DOTA folder, or unlabelled images alone"
-    )
+    raise InputError(f"{path}: expected COCO's .json, YOLO's .yaml, a DOTA folder, or unlabelled images alone")
 
 
 def _read_folder(folder: Path, images: Path | None, split: str | None) -> Dataset:
@@ -98,16 +94,12 @@ def _read_folder(folder: Path, images: Path | None, split: str | None) -> Datase
     # Label files can be named one by one, so beside them the folder itself stands for its label folder.
     chosen = [source for source in chosen if source.is_dir() and source.parent == folder] or chosen
     if len(chosen) > 1:
-        raise InputError(
-            f"{folder} holds several sets of labels; give one as --data, or use --split:{listing(chosen)}"
-        )
+        raise InputError(f"{folder} holds several sets of labels; give one as --data, or use --split:{listing(chosen)}")
     (source,) = chosen
     dataset = found[source].read(source, images, split)
     if source == folder or (len(found) == 1 and source.parent == folder):
         return dataset
-    return replace(
-        dataset, notes=(f"labels read from {source.relative_to(folder).as_posix()}", *dataset.notes)
-    )
+    return replace(dataset, notes=(f"labels read from {source.relative_to(folder).as_posix()}", *dataset.notes))
 
 
 def _read_unlabelled(folder: Path, files: list[Path], images: Path | None, split: str | None) -> Dataset:

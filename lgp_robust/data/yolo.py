@@ -84,9 +84,7 @@ def _classes(path: Path, config: Mapping[str, Any]) -> list[str]:
     names = config.get("names")
     if isinstance(names, dict):
         if set(names) != {str(label) for label in range(len(names))}:
-            raise InputError(
-                f"{path}: 'names' must be numbered 0 to {len(names) - 1}, not {', '.join(names)}"
-            )
+            raise InputError(f"{path}: 'names' must be numbered 0 to {len(names) - 1}, not {', '.join(names)}")
         names = [names[str(label)] for label in range(len(names))]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) and name for name in names):
         raise InputError(f"{path}: 'names' must list the classes, but is {names!r:.80}")
@@ -125,9 +123,7 @@ def _sources(path: Path, config: Mapping[str, Any], root: Path, split: str) -> l
     for entry in entries if isinstance(entries, list) else [entries]:
         written = _written_path(str(entry))
         # Roboflow writes ../valid/images for the valid/images beside the file.
-        places = dict.fromkeys(
-            _tidy(root / each) for each in (written, written.as_posix().removeprefix("../"))
-        )
+        places = dict.fromkeys(_tidy(root / each) for each in (written, written.as_posix().removeprefix("../")))
         found = [place for place in places if place.exists()]
         if len(found) != 1:
             cause = "could be either of these; write the one that is meant" if found else "was not found at"
@@ -185,9 +181,7 @@ def _row(line: str, class_count: int, keypoints: bool) -> _Row:
     fields = line.split()
     label, *values = map(number, fields[:5] if keypoints else fields)
     if len(values) < 4 or len(values) % 2:
-        raise ValueError(
-            f"expected 'class x y width height' or 'class x1 y1 x2 y2 x3 y3 ...', not {line!r:.100}"
-        )
+        raise ValueError(f"expected 'class x y width height' or 'class x1 y1 x2 y2 x3 y3 ...', not {line!r:.100}")
     if not (label.is_integer() and 0 <= label < class_count):
         raise ValueError(f"class {fields[0]} is not one of the {class_count} in 'names', which count from 0")
     if not _LOWEST <= min(values) <= max(values) <= _HIGHEST:
@@ -201,14 +195,10 @@ def _row(line: str, class_count: int, keypoints: bool) -> _Row:
 def _labelled(record: Record, rows: Sequence[_Row], rotated: bool) -> Record:
     # An unreadable image has no size, and its boxes should not be counted as having no area.
     height, width = (max(side, 1) for side in record.size)
-    outlines = [
-        [share * (height if place % 2 else width) for place, share in enumerate(row.points)] for row in rows
-    ]
+    outlines = [[share * (height if place % 2 else width) for place, share in enumerate(row.points)] for row in rows]
     labels = [row.label for row in rows]
     if rotated:
         return with_quadrilaterals(record, outlines, labels, [False] * len(rows))
     # Two corners stay in their order, so that a negative width shows.
-    boxes = [
-        xy if len(xy) == 4 else [min(xy[::2]), min(xy[1::2]), max(xy[::2]), max(xy[1::2])] for xy in outlines
-    ]
+    boxes = [xy if len(xy) == 4 else [min(xy[::2]), min(xy[1::2]), max(xy[::2]), max(xy[1::2])] for xy in outlines]
     return replace(record, objects=Objects.of(torch.tensor(boxes), torch.tensor(labels)))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lgp_robust.errors import InputError
-from lgp_robust.metrics.base import PerImageMetric, mean
+from lgp_robust.metrics.base import PerImageMetric, mean, names_for
 from lgp_robust.metrics.matching import HIT, IGNORED, IOU_THRESHOLDS, SIZES, Matches, Rule, match
 from lgp_robust.structures import Detections, Objects, Target
 
@@ -51,16 +51,14 @@ class MeanAveragePrecision(PerImageMetric[Matches]):
     def __init__(self, classes: Sequence[str], rule: Rule = "coco", max_detections: int = 100) -> None:
         super().__init__()
         if rule not in get_args(Rule) or max_detections < 1:
-            raise InputError(
-                f"rule is coco or dota and max_detections over 0, not {rule!r} and {max_detections}"
-            )
+            raise InputError(f"rule is coco or dota and max_detections over 0, not {rule!r} and {max_detections}")
         self.classes, self.rule = tuple(classes), rule
         self.max_detections = max_detections if rule == "coco" else None
 
     def update(
         self, detections: Sequence[Detections], targets: Sequence[Target], names: Sequence[str] | None = None
     ) -> None:
-        for found, target, name in zip(detections, targets, names or [None] * len(targets), strict=True):
+        for found, target, name in zip(detections, targets, names_for(targets, names), strict=True):
             self.keep(name, match(found, Objects.parse(target), self.rule, self.max_detections))
 
     def summary(self) -> Precision:
@@ -72,12 +70,10 @@ def precision_of(images: Iterable[Matches], classes: Sequence[str], rule: Rule) 
     images = list(images)
     if not images:
         return Precision(None, None, None, None, None, None, None, {})
-    joined = Matches(
-        *(np.concatenate([getattr(each, field.name) for each in images]) for field in fields(Matches))
-    )
+    joined = Matches(*(np.concatenate([getattr(each, field.name) for each in images]) for field in fields(Matches)))
     order = np.argsort(-joined.scores, kind="stable")
     labels = joined.labels[order]
-    sampled = _sampled_at(np.linspace(0, 1, 101 if rule == "coco" else 11))
+    sampled = _sampled_at(np.linspace(0, 1, 101 if rule == "coco" else 11, dtype=np.float64))
 
     tables: dict[int, _Curve] = {}  # per class: [sizes, thresholds], NaN for a size without objects
     exact = []

@@ -3,7 +3,7 @@
 import pickle
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
@@ -61,6 +61,10 @@ def _numbers(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Tensor]:
         elif value is not None:
             flat[prefix + name] = torch.tensor(value, dtype=torch.float32)
     return flat
+
+
+def names_for(images: Sized, names: Sequence[str] | None) -> Sequence[str | None]:
+    return [None] * len(images) if names is None else names
 
 
 def mean(values: Iterable[float | None]) -> float | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lgp_robust.errors import InputError
-from lgp_robust.metrics.base import PerImageMetric, share
+from lgp_robust.metrics.base import PerImageMetric, names_for, share
 from lgp_robust.structures import Detections, Objects, Target
 
 _MATCH_IOU = 0.5
@@ -52,9 +52,7 @@ class Comparison:
         return share(self.hidden, self.clean.found)
 
 
-def tally(
-    detections: Detections, objects: Objects, threshold: float, scored: Tensor | None
-) -> tuple[Tally, Tensor]:
+def tally(detections: Detections, objects: Objects, threshold: float, scored: Tensor | None) -> tuple[Tally, Tensor]:
     """One image's counts, and which of its objects were found. ``scored`` lists the labels that the data has."""
     detections, objects = detections.to("cpu"), objects.to("cpu")
     box_type, counted = objects.box_type, ~objects.ignored
@@ -68,9 +66,7 @@ def tally(
 
     found = marked(counted, columns[covers & alike]) & counted
     pairs = detections.boxes[rows], objects.boxes[columns]
-    in_crowd = objects.ignored[columns] & (
-        box_type.intersection(*pairs) >= _MATCH_IOU * box_type.areas(pairs[0])
-    )
+    in_crowd = objects.ignored[columns] & (box_type.intersection(*pairs) >= _MATCH_IOU * box_type.areas(pairs[0]))
     judged = confident if scored is None else confident & torch.isin(detections.labels, scored)
     counts = (
         counted,
@@ -106,9 +102,7 @@ class Blinding(PerImageMetric[Comparison]):
         targets: Sequence[Target],
         names: Sequence[str] | None = None,
     ) -> None:
-        for *both, target, name in zip(
-            clean, adversarial, targets, names or [None] * len(targets), strict=True
-        ):
+        for *both, target, name in zip(clean, adversarial, targets, names_for(targets, names), strict=True):
             (before, was_found), (after, is_found) = (
                 tally(each, Objects.parse(target), self.threshold, self.scored) for each in both
             )

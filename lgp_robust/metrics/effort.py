@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lgp_robust.metrics.base import PerImageMetric, mean
+from lgp_robust.metrics.base import PerImageMetric, mean, names_for
 from lgp_robust.structures import Cost
 
 
@@ -22,7 +22,7 @@ class Effort(PerImageMetric[Cost]):
     higher_is_better = False
 
     def update(self, costs: Sequence[Cost], names: Sequence[str] | None = None) -> None:
-        for cost, name in zip(costs, names or [None] * len(costs), strict=True):
+        for cost, name in zip(costs, names_for(costs, names), strict=True):
             self.keep(name, cost)
 
     def summary(self) -> MeanCost:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lgp_robust.errors import InputError
-from lgp_robust.metrics.base import PerImageMetric
+from lgp_robust.metrics.base import PerImageMetric, names_for
 
 FidWeights = Literal["piq", "timm"]
 
@@ -30,9 +30,7 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
     That is exact for singular covariances too (fewer images than features), where piq's iteration gives NaN.
     """
     first, second = first.double(), second.double()
-    one, other = (
-        torch.linalg.qr(each - each.mean(0), mode="r").R / (len(each) - 1) ** 0.5 for each in (first, second)
-    )
+    one, other = (torch.linalg.qr(each - each.mean(0), mode="r").R / (len(each) - 1) ** 0.5 for each in (first, second))
     spread = one.square().sum() + other.square().sum() - 2 * torch.linalg.svdvals(one @ other.T).sum()
     return max(0.0, float((first.mean(0) - second.mean(0)).square().sum() + spread))
 
@@ -84,7 +82,7 @@ class FrechetDistance(PerImageMetric[NDArray[np.float32]]):
         self, clean: Sequence[Tensor], adversarial: Sequence[Tensor], names: Sequence[str] | None = None
     ) -> None:
         (features,) = self._features
-        for before, after, name in zip(clean, adversarial, names or [None] * len(clean), strict=True):
+        for before, after, name in zip(clean, adversarial, names_for(clean, names), strict=True):
             if isinstance(features, nn.Module):
                 features.to(before.device)
             with torch.autocast(before.device.type, enabled=False):

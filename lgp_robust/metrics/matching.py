@@ -54,16 +54,12 @@ def match(detections: Detections, objects: Objects, rule: Rule, max_detections: 
     crowds = objects.ignored & (rule == "coco")
     # A crowd is a region, so a detection is judged by how much of it lies inside.
     inside = crowds[columns]
-    ious[inside] = (
-        box_type.intersection(boxes[rows[inside]], object_boxes[columns[inside]]) / areas[rows[inside]]
-    )
+    ious[inside] = box_type.intersection(boxes[rows[inside]], object_boxes[columns[inside]]) / areas[rows[inside]]
     near = (ious >= IOU_THRESHOLDS[0]) & (detections.labels[rows] == objects.labels[columns])
     rows, columns, ious = rows[near], columns[near], ious[near]
 
     counts = _in_sizes(objects.areas) & ~objects.ignored.numpy()[:, None]
-    outcomes = (
-        np.where(_in_sizes(areas), MISS, IGNORED).astype(np.int8)[..., None].repeat(len(IOU_THRESHOLDS), 2)
-    )
+    outcomes = np.where(_in_sizes(areas), MISS, IGNORED).astype(np.int8)[..., None].repeat(len(IOU_THRESHOLDS), 2)
     free = np.ones((len(objects), len(SIZES), len(IOU_THRESHOLDS)), dtype=bool)
     reusable = crowds.numpy()
     matched, lengths = rows.unique_consecutive(return_counts=True)

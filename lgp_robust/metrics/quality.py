@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics.functional.image import peak_signal_noise_ratio_with_blocked_effect
 
-from lgp_robust.metrics.base import PerImageMetric, mean
+from lgp_robust.metrics.base import PerImageMetric, mean, names_for
 from lgp_robust.structures import Objects, Target, to_bytes
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -69,9 +69,7 @@ def distortion(clean: Tensor, adversarial: Tensor, objects: Objects) -> Distorti
         return Distortion()
     height, width = per_pixel.shape
     on_objects = objects.box_type.mask(objects.counted().boxes.to(clean.device), (height, width))
-    before, after = (
-        torch.tensordot(image.new_tensor(_LUMA), image, 1)[None, None] for image in (clean, adversarial)
-    )
+    before, after = (torch.tensordot(image.new_tensor(_LUMA), image, 1)[None, None] for image in (clean, adversarial))
     side = min(height, width)
     return Distortion(
         psnr=10 * math.log10(255**2 * clean.numel() / energy),
@@ -90,10 +88,8 @@ def _iw_ssim(before: Tensor, after: Tensor) -> float | None:
     import piq  # slow to import, and not needed to attack
 
     try:
-        return _finite(
-            piq.information_weighted_ssim(after.clamp(0, 255), before.clamp(0, 255), data_range=255)
-        )
-    except torch.linalg.LinAlgError:
+        return _finite(piq.information_weighted_ssim(after.clamp(0, 255), before.clamp(0, 255), data_range=255))
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         # A flat image has no covariance to invert.
         return None
 
@@ -112,9 +108,7 @@ class ImageQuality(PerImageMetric[Distortion]):
         targets: Sequence[Target],
         names: Sequence[str] | None = None,
     ) -> None:
-        for before, after, target, name in zip(
-            clean, adversarial, targets, names or [None] * len(clean), strict=True
-        ):
+        for before, after, target, name in zip(clean, adversarial, targets, names_for(clean, names), strict=True):
             with torch.autocast(before.device.type, enabled=False):
                 self.keep(name, distortion(before.float(), after.float(), Objects.parse(target)))
 
@@ -124,7 +118,7 @@ class ImageQuality(PerImageMetric[Distortion]):
         averaged = ("psnr", "psnr_b", "iw_ssim", "l2", "energy_on_objects", "area_of_objects")
         values = {name: [getattr(each, name) for each in changed] for name in averaged}
         return Quality(
-            **{name: mean(each) for name, each in values.items()},  # type: ignore[arg-type]
+            **{name: mean(each) for name, each in values.items()},
             linf=max((each.linf for each in images), default=0),
             psnr_min=min(values["psnr"], default=None),
             changed=len(changed),

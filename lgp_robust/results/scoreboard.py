@@ -104,9 +104,7 @@ class Scoreboard(nn.Module):
             per_image={
                 name: {
                     "digest": entries[name].digest,
-                    "objects": dict(
-                        Counter(before[name].object_labels[before[name].object_counts[:, 0]].tolist())
-                    ),
+                    "objects": dict(Counter(before[name].object_labels[before[name].object_counts[:, 0]].tolist())),
                     "hidden": comparison.hidden,
                     "quality": asdict(distortions[name]),
                     "cost": asdict(costs[name]),

@@ -13,9 +13,7 @@ _RULES = {"coco": "COCO, 101-point", "dota": "DOTA, 11-point"}
 def print_results(results: Results, console: Console) -> None:
     attack = results.settings["attack"]
     budget = results.settings["budget"] or "no budget"
-    title = (
-        f"{attack['name']} ({budget}) against {results.settings['model']['name']}, {results.images} images"
-    )
+    title = f"{attack['name']} ({budget}) against {results.settings['model']['name']}, {results.images} images"
     # Text rather than markup, because names come from the user.
     console.print(Text(title, style="bold"))
     console.print(_accuracy_table(results))
@@ -36,9 +34,7 @@ def _accuracy_table(results: Results) -> Table:
 
 def _accuracy_rows(accuracy: Accuracy, results: Results) -> dict[str, str]:
     sizes = accuracy.map_small, accuracy.map_medium, accuracy.map_large
-    exact = (
-        {"mAP50, all-point": _figure(accuracy.map50_all_point, ".3f")} if results.ap_rule == "dota" else {}
-    )
+    exact = {"mAP50, all-point": _figure(accuracy.map50_all_point, ".3f")} if results.ap_rule == "dota" else {}
     return {
         f"mAP50 ({_RULES[results.ap_rule]})": _figure(accuracy.map50, ".3f"),
         **exact,

@@ -77,9 +77,7 @@ class Candidates:
     def log_scores(self) -> Tensor:
         """``[N, C]`` logarithms of the final scores."""
         softmax = self.activation == "softmax"
-        return self._with_quality(
-            self.logits.log_softmax(1)[:, :-1] if softmax else F.logsigmoid(self.logits)
-        )
+        return self._with_quality(self.logits.log_softmax(1)[:, :-1] if softmax else F.logsigmoid(self.logits))
 
     @cached_property
     def scores(self) -> Tensor:

@@ -109,9 +109,7 @@ def _contains_detections(victim: Victim, image: Tensor) -> str | None:
     return None
 
 
-def _reaches_pixels(
-    output: Callable[[Candidates], Tensor], what: str
-) -> Callable[[Victim, Tensor], str | None]:
+def _reaches_pixels(output: Callable[[Candidates], Tensor], what: str) -> Callable[[Victim, Tensor], str | None]:
     def check(victim: Victim, image: Tensor) -> str | None:
         gradient = _gradient(image, lambda pixels: output(victim.candidates([pixels])[0]))
         if gradient is None:
@@ -156,9 +154,7 @@ def _along_gradient(changes: Callable[[Tensor], Tensor], gradient: Tensor) -> st
         ratios.append(float(measured / predicted))
         if 0.67 <= ratios[-1] <= 1.5:
             return None
-    return (
-        f"the scores change {min(ratios):.2g} to {max(ratios):.2g} times as much as their gradient predicts"
-    )
+    return f"the scores change {min(ratios):.2g} to {max(ratios):.2g} times as much as their gradient predicts"
 
 
 def _across_gradient(changes: Callable[[Tensor], Tensor], gradient: Tensor) -> str | None:
@@ -179,9 +175,7 @@ def _across_gradient(changes: Callable[[Tensor], Tensor], gradient: Tensor) -> s
             errors.append(float((measured - predicted).norm() / measured.norm()))
             if errors[-1] <= 0.35:
                 return None
-    return (
-        f"the gradient misses {min(errors):.0%} of how the scores respond to faint noise" if errors else None
-    )
+    return f"the gradient misses {min(errors):.0%} of how the scores respond to faint noise" if errors else None
 
 
 def _quick_passes_agree(victim: Victim, image: Tensor) -> str | None:
@@ -196,9 +190,7 @@ def _quick_passes_agree(victim: Victim, image: Tensor) -> str | None:
         quick = _gradient(image, objectness)
     if exact is None or quick is None:
         return "there is no gradient to compare"
-    agreement = float(
-        torch.cosine_similarity(exact.flatten().double(), quick.flatten().double(), 0, eps=1e-30)
-    )
+    agreement = float(torch.cosine_similarity(exact.flatten().double(), quick.flatten().double(), 0, eps=1e-30))
     if not agreement >= _LEAST_AGREEMENT:
         return (
             f"in bfloat16 and channels-last memory the gradient points elsewhere (cosine {agreement:.2f}); "
@@ -241,9 +233,7 @@ CHECKS: dict[str, Callable[[Victim, Tensor], str | None]] = {
     "detections are repeatable": _repeatable,
     "candidates contain the final detections": _contains_detections,
     "the scores' gradient reaches the pixels": _reaches_pixels(lambda found: found.log_odds.sum(), "scores"),
-    "the boxes' gradient reaches the pixels": _reaches_pixels(
-        lambda found: found.boxes.square().mean(), "boxes"
-    ),
+    "the boxes' gradient reaches the pixels": _reaches_pixels(lambda found: found.boxes.square().mean(), "boxes"),
     "the gradient agrees with finite differences": _finite_differences,
     "quick gradients agree with exact ones": _quick_passes_agree,
     "images in a batch are independent": _independent_of_batch,

@@ -56,9 +56,7 @@ def refused_names(path: Path) -> list[str]:
 def _without_constructors(allowed: Iterable[Any]) -> Iterator[Any]:
     """Let layers be restored from their state, but not be called: some constructors download, or ``eval``."""
     for entry in allowed:
-        kind, name = (
-            entry if isinstance(entry, tuple) else (entry, f"{entry.__module__}.{entry.__qualname__}")
-        )
+        kind, name = entry if isinstance(entry, tuple) else (entry, f"{entry.__module__}.{entry.__qualname__}")
         if isinstance(kind, type) and issubclass(kind, nn.Module):
             yield _blank(kind, name), name
             # Torch sets the state only of listed classes. No pickle can spell a name with a line break.
@@ -105,9 +103,7 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
         [key for key in keys if not key.endswith("num_batches_tracked")]
         for keys in model.load_state_dict(weights, strict=False)
     )
-    problems = [
-        f"{kind} {_some(keys)}" for kind, keys in (("lacks", missing), ("has extra", unexpected)) if keys
-    ]
+    problems = [f"{kind} {_some(keys)}" for kind, keys in (("lacks", missing), ("has extra", unexpected)) if keys]
     if problems:
         raise InputError(f"the checkpoint does not fit the model: it {', and '.join(problems)}")
 

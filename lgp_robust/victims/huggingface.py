@@ -59,9 +59,7 @@ class HuggingFaceVictim(TrainableVictim):
         labels = [
             {
                 "class_labels": objects.labels,
-                "boxes": box_convert(
-                    HORIZONTAL.rescale(objects.boxes, 1 / width, 1 / height), "xyxy", "cxcywh"
-                ),
+                "boxes": box_convert(HORIZONTAL.rescale(objects.boxes, 1 / width, 1 / height), "xyxy", "cxcywh"),
             }
             for objects in targets
         ]
@@ -84,9 +82,7 @@ class HuggingFaceVictim(TrainableVictim):
 
     def trunk(self) -> Sequence[nn.Module]:
         names = ["backbone", "encoder"] + ["decoder"] * (self.model.config.model_type in _PLAIN_DECODERS)
-        return [
-            getattr(self.model.base_model, name) for name in names if hasattr(self.model.base_model, name)
-        ]
+        return [getattr(self.model.base_model, name) for name in names if hasattr(self.model.base_model, name)]
 
     def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], tuple[int, int]]:
         """The model's arguments, and the frame in the images' pixels that its 0..1 boxes refer to."""
@@ -111,9 +107,7 @@ class HuggingFaceVictim(TrainableVictim):
 
     def _without_rounding(self, images: Tensor, size: tuple[int, int]) -> Tensor:
         """The processor's output up to a constant, which is all that a gradient needs."""
-        gain = images.new_full(
-            (3, 1, 1), 255 * (self.processor.rescale_factor if self.processor.do_rescale else 1)
-        )
+        gain = images.new_full((3, 1, 1), 255 * (self.processor.rescale_factor if self.processor.do_rescale else 1))
         if self.processor.do_normalize:
             gain = gain / images.new_tensor(self.processor.image_std).view(-1, 1, 1)
         if size == images.shape[2:]:
@@ -137,9 +131,7 @@ def load(name: str, source: Source, revision: str | None = None) -> HuggingFaceV
             model, report = auto.from_pretrained(name, revision=revision, output_loading_info=True)
         else:
             labels = {} if source.classes is None else {"id2label": dict(enumerate(source.classes))}
-            model = auto.from_config(
-                transformers.AutoConfig.from_pretrained(name, revision=revision, **labels)
-            )
+            model = auto.from_config(transformers.AutoConfig.from_pretrained(name, revision=revision, **labels))
     if source.checkpoint is not None:
         load_weights(model, weights_in(read_checkpoint(source.checkpoint, trust=source.trust_checkpoint)))
     elif missing := sorted(report["missing_keys"]):
@@ -157,9 +149,7 @@ def wrap(model: Any, source: Source, processor: Any = None) -> HuggingFaceVictim
     if not hasattr(processor, "post_process_object_detection"):
         raise InputError(f"{type(model).__name__} with {type(processor).__name__} is not an object detector")
     names = model.config.id2label
-    classes = source.classes or [
-        names.get(label, f"LABEL_{label}") for label in range(model.config.num_labels)
-    ]
+    classes = source.classes or [names.get(label, f"LABEL_{label}") for label in range(model.config.num_labels)]
     if len(classes) != model.config.num_labels:
         raise InputError(f"{len(classes)} classes were named, but the model has {model.config.num_labels}")
     return HuggingFaceVictim(model, processor, classes, resize=source.resize == "model")

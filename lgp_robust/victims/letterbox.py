@@ -48,9 +48,7 @@ class Letterbox:
         """Images in 0..1 on the canvas: resized in 8 bits by OpenCV, with a smooth gradient."""
         if self.scaled != self.original:
             arrays = to_bytes(images).permute(0, 2, 3, 1).contiguous().cpu().numpy()
-            resized = torch.stack(
-                [torch.from_numpy(cv2.resize(array, self.scaled[::-1])) for array in arrays]
-            )
+            resized = torch.stack([torch.from_numpy(cv2.resize(array, self.scaled[::-1])) for array in arrays])
             real = from_bytes(resized.to(images.device).permute(0, 3, 1, 2).contiguous())
             if images.requires_grad:
                 real = straight_through(real, F.interpolate(images, self.scaled, mode="bilinear"))
@@ -68,9 +66,7 @@ class Letterbox:
         box_type = box_type_of(boxes)
         (left, top), (x, y), (height, width) = self._corner, self._gains, self.original
         boxes = box_type.rescale(box_type.translate(boxes, -left, -top), 1 / x, 1 / y)
-        return (
-            boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2)) if box_type.dims == 4 else boxes
-        )
+        return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2)) if box_type.dims == 4 else boxes
 
     @property
     def _corner(self) -> tuple[int, int]:

@@ -49,9 +49,7 @@ _ADAPTERS = {
     "torchvision": _Adapter("torchvision", "torchvision"),
     "mmdet": _Adapter("openmmlab", "mmdet", _OPENMMLAB),
     "mmrotate": _Adapter("openmmlab", "mmrotate", _OPENMMLAB),
-    "ultralytics": _Adapter(
-        "ultralytics", "ultralytics", "run \"pip install '.[ultralytics]'\" in the repository"
-    ),
+    "ultralytics": _Adapter("ultralytics", "ultralytics", "run \"pip install '.[ultralytics]'\" in the repository"),
     "python": _Adapter("custom", None),
 }
 
@@ -74,9 +72,7 @@ def load_victim(
         return wrap(model, source, **options)
     prefix, _, name = model.partition(":")
     if prefix not in _ADAPTERS or not name:
-        raise InputError(
-            f"model {model!r} is not FRAMEWORK:NAME, with one of {', '.join(_ADAPTERS)} in front"
-        )
+        raise InputError(f"model {model!r} is not FRAMEWORK:NAME, with one of {', '.join(_ADAPTERS)} in front")
     return _call(_ADAPTERS[prefix], "load", name, source, options)
 
 
@@ -86,9 +82,7 @@ def wrap(model: object, source: Source, **options: Any) -> Victim:
         raise InputError("a model object brings its own weights; give a checkpoint only with a model spec")
     if isinstance(model, Victim):
         if options or source.classes is not None or (source.resize == "none" and model.resizes):
-            raise InputError(
-                "a Victim is used as it is: set its classes, resize and options when you build it"
-            )
+            raise InputError("a Victim is used as it is: set its classes, resize and options when you build it")
         return model
     packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
     for adapter in _ADAPTERS.values():
@@ -102,13 +96,9 @@ def wrap(model: object, source: Source, **options: Any) -> Victim:
 
 def _call(adapter: _Adapter, verb: str, model: object, source: Source, options: dict[str, Any]) -> Victim:
     try:
-        make: Callable[..., Victim] = getattr(
-            importlib.import_module(f"{__package__}.{adapter.module}"), verb
-        )
+        make: Callable[..., Victim] = getattr(importlib.import_module(f"{__package__}.{adapter.module}"), verb)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"this model needs {error.name}, which is not installed: {adapter.install}"
-        ) from error
+        raise InputError(f"this model needs {error.name}, which is not installed: {adapter.install}") from error
     try:
         inspect.signature(make).bind(model, source, **options)
     except TypeError as error:

@@ -28,10 +28,8 @@ _FOLDS: WeakKeyDictionary[Victim, dict[nn.Module, nn.Module]] = WeakKeyDictionar
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the device computes in bfloat16 natively. Emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and (
-        torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    )
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
 class QuickPasses:
@@ -42,9 +40,7 @@ class QuickPasses:
         self._forwards: _Forwards = {}
         if not trunk or any(p.dtype != torch.float32 for part in trunk for p in part.parameters()):
             return
-        convolutions = [
-            module for part in trunk for module in part.modules() if _is_plain_convolution(module)
-        ]
+        convolutions = [module for part in trunk for module in part.modules() if _is_plain_convolution(module)]
         if victim not in _FOLDS:
             _FOLDS[victim] = _trace_folds(victim, image[:, :_PROBE_SIZE, :_PROBE_SIZE])
         dtype = torch.bfloat16 if has_bfloat16(image.device) else torch.float32
@@ -56,9 +52,7 @@ class QuickPasses:
                 if norm is not None:
                     self._forwards[norm] = _unchanged
         for part in trunk:
-            self._forwards[part] = partial(
-                _in_trunk, self._forwards.get(part, part.forward), image.device, dtype
-            )
+            self._forwards[part] = partial(_in_trunk, self._forwards.get(part, part.forward), image.device, dtype)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -84,9 +78,7 @@ def _unchanged(features: Tensor) -> Tensor:
     return features
 
 
-def _in_trunk(
-    forward: Callable[..., Any], device: torch.device, dtype: torch.dtype, *args: Any, **kwargs: Any
-) -> Any:
+def _in_trunk(forward: Callable[..., Any], device: torch.device, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
     with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
         outputs = forward(*args, **kwargs)
     # mmcv's RoI ops misread channels-last tensors without a word, so none may leave the trunk.
@@ -97,9 +89,7 @@ def _as_usual(tensor: Tensor) -> Tensor:
     return tensor.contiguous().float() if tensor.is_floating_point() else tensor
 
 
-def _prepared(
-    convolution: nn.Conv2d, norm: nn.Module | None, dtype: torch.dtype
-) -> Callable[[Tensor], Tensor]:
+def _prepared(convolution: nn.Conv2d, norm: nn.Module | None, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     weight, bias = convolution.weight.detach(), convolution.bias
     if norm is not None:
         # Each framework has its own frozen norm, but all are affine: two points give the line.
@@ -119,9 +109,7 @@ def _is_plain_convolution(module: nn.Module) -> bool:
 
 
 def _is_affine_norm(module: nn.Module) -> bool:
-    plain = type(module) in (nn.BatchNorm2d, nn.SyncBatchNorm) or type(module).__name__.endswith(
-        "FrozenBatchNorm2d"
-    )
+    plain = type(module) in (nn.BatchNorm2d, nn.SyncBatchNorm) or type(module).__name__.endswith("FrozenBatchNorm2d")
     return plain and getattr(module, "running_mean", None) is not None
 
 
@@ -129,24 +117,19 @@ def _trace_folds(victim: Victim, image: Tensor) -> dict[nn.Module, nn.Module]:
     """Pair each convolution with the norm that is its only reader, and that reads nothing else."""
     tracer = _Tracer()
     forwards: _Forwards = {
-        module: partial(
-            tracer.convolution if _is_plain_convolution(module) else tracer.norm, module, module.forward
-        )
+        module: partial(tracer.convolution if _is_plain_convolution(module) else tracer.norm, module, module.forward)
         for part in victim.trunk()
         for module in part.modules()
         if _is_plain_convolution(module) or _is_affine_norm(module)
     }
     with ExitStack() as stack:
         for context in (torch.no_grad(), _replaced(forwards), tracer):
-            stack.enter_context(context)  # type: ignore[arg-type]
+            stack.enter_context(context)
         victim.candidates([image])
     return {
         convolution: norm
         for convolution, (norm, *others) in tracer.readers.items()
-        if convolution is not None
-        and norm is not None
-        and not others
-        and tracer.sources[norm] == {convolution}
+        if convolution is not None and norm is not None and not others and tracer.sources[norm] == {convolution}
     }
 
 

@@ -24,9 +24,7 @@ from lgp_robust.victims.torchvision_families import DenseVictim, RcnnVictim, Tor
 _BACKGROUND_NAMES = ("background", "bg", "no person")
 _COCO = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
 # With their published weights these builders set the frozen norms' epsilon to 0, and fine-tuning keeps it.
-_ZERO_EPSILON = tuple(
-    f"{kind}_resnet50_fpn" for kind in ("fasterrcnn", "maskrcnn", "keypointrcnn", "retinanet")
-)
+_ZERO_EPSILON = tuple(f"{kind}_resnet50_fpn" for kind in ("fasterrcnn", "maskrcnn", "keypointrcnn", "retinanet"))
 _NOT_OPTIONS = {"backbone", "size", "num_classes", "weights_backbone", "kwargs"}
 
 
@@ -73,20 +71,14 @@ def load(
         state = weights_in(read_checkpoint(source.checkpoint, trust=source.trust_checkpoint))
         labels = _label_count_in(state)
         if source.classes is None and labels not in (None, len(classes)):
-            raise InputError(
-                f"{source.checkpoint} has {labels} labels and no names: give them with --classes"
-            )
+            raise InputError(f"{source.checkpoint} has {labels} labels and no names: give them with --classes")
         model = builder(weights=None, weights_backbone=None, num_classes=labels or len(classes), **options)
         if isinstance(model.backbone, ssdlite.SSDLiteFeatureExtractorMobileNet):
             _restore_full_tail(model, state)
         if not any(key.endswith("num_batches_tracked") for key in state):
-            _freeze_norms(
-                model, 0.0 if frozen_norm_eps is None and name in _ZERO_EPSILON else frozen_norm_eps
-            )
+            _freeze_norms(model, 0.0 if frozen_norm_eps is None and name in _ZERO_EPSILON else frozen_norm_eps)
         elif frozen_norm_eps is not None:
-            raise InputError(
-                f"frozen_norm_eps was given, but the norms in {source.checkpoint} are not frozen"
-            )
+            raise InputError(f"frozen_norm_eps was given, but the norms in {source.checkpoint} are not frozen")
         load_weights(model, state)
     return wrap(model.eval(), replace(source, classes=classes), _score_threshold(model))
 
@@ -171,9 +163,7 @@ def _freeze_norms(module: nn.Module, epsilon: float | None) -> None:
     """Builders freeze their norms only when they download weights."""
     for name, child in module.named_children():
         if isinstance(child, nn.BatchNorm2d):
-            setattr(
-                module, name, FrozenBatchNorm2d(child.num_features, child.eps if epsilon is None else epsilon)
-            )
+            setattr(module, name, FrozenBatchNorm2d(child.num_features, child.eps if epsilon is None else epsilon))
         else:
             _freeze_norms(child, epsilon)
 
@@ -187,10 +177,6 @@ def _restore_full_tail(model: Any, state: Mapping[str, Tensor]) -> None:
     first_norm = model.backbone.features[0][0][1]
     norm = partial(nn.BatchNorm2d, eps=first_norm.eps, momentum=first_norm.momentum)
     features = torchvision.models.mobilenet_v3_large(weights=None, norm_layer=norm).features
-    model.backbone = ssdlite.SSDLiteFeatureExtractorMobileNet(
-        features, len(model.backbone.features[0]) - 1, norm
-    )
+    model.backbone = ssdlite.SSDLiteFeatureExtractorMobileNet(features, len(model.backbone.features[0]) - 1, norm)
     anchors = model.anchor_generator.num_anchors_per_location()
-    model.head = ssdlite.SSDLiteHead(
-        retrieve_out_channels(model.backbone, size), anchors, _label_count_in(state), norm
-    )
+    model.head = ssdlite.SSDLiteHead(retrieve_out_channels(model.backbone, size), anchors, _label_count_in(state), norm)

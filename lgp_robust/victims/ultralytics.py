@@ -114,9 +114,7 @@ class UltralyticsVictim(TrainableVictim):
         outputs, _ = head(self._features(frame.apply(from_bytes(images))))
         # One image at a time: once over its time limit, their NMS leaves the rest of a batch empty.
         return [
-            Detections(
-                frame.to_image(torch.cat([rows[:, :4], rows[:, 6:]], dim=1)), rows[:, 4], rows[:, 5].long()
-            )
+            Detections(frame.to_image(torch.cat([rows[:, :4], rows[:, 6:]], dim=1)), rows[:, 4], rows[:, 5].long())
             for rows in map(self._suppress, outputs.split(1))
         ]
 
@@ -206,9 +204,7 @@ def load(name: str, source: Source, **options: Any) -> UltralyticsVictim:
     saved = _read(path, source)
     model = (saved.get("ema") or saved.get("model")) if isinstance(saved, dict) else saved
     if not isinstance(model, nn.Module):
-        raise InputError(
-            f"{name} holds no model; pass bare weights as --checkpoint, beside their model's file"
-        )
+        raise InputError(f"{name} holds no model; pass bare weights as --checkpoint, beside their model's file")
     if isinstance(saved, dict) and saved.get("train_args"):
         model.args = saved["train_args"]
     # Finished checkpoints are in half precision and frozen. DFL's weights are constants.
@@ -227,9 +223,7 @@ def wrap(model: Any, source: Source, **options: Any) -> UltralyticsVictim:
     """Wrap a ``YOLO`` object, or the network inside one."""
     known = [field.name for field in fields(Options)]
     if unknown := sorted(options.keys() - known):
-        raise InputError(
-            f"the ultralytics adapter has no option {', '.join(unknown)}; it has {', '.join(known)}"
-        )
+        raise InputError(f"the ultralytics adapter has no option {', '.join(unknown)}; it has {', '.join(known)}")
     if source.resize == "none" and (unused := sorted(options.keys() & {"imgsz", "letterbox"})):
         raise InputError(f"{unused[0]} has no effect when images keep their native size")
     if isinstance(model, Model):
@@ -248,11 +242,7 @@ def wrap(model: Any, source: Source, **options: Any) -> UltralyticsVictim:
 
 def _heads_of(head: Any) -> list[bool]:
     """For each head that fusing has left, whether it is NMS-free."""
-    return [
-        free
-        for free, name in ((False, "cv2"), (True, "one2one_cv2"))
-        if getattr(head, name, None) is not None
-    ]
+    return [free for free, name in ((False, "cv2"), (True, "one2one_cv2")) if getattr(head, name, None) is not None]
 
 
 def _is_nms_free(head: Any, nms: bool | None) -> bool:
@@ -277,10 +267,7 @@ def _read(path: Path, source: Source) -> Any:
     scalar = np.float64().__reduce__()[0]
     allowed: list[Any] = [
         (_own_method, "builtins.getattr"),
-        *(
-            (IterableSimpleNamespace, f"ultralytics.{at}.IterableSimpleNamespace")
-            for at in ("utils", "yolo.utils")
-        ),
+        *((IterableSimpleNamespace, f"ultralytics.{at}.IterableSimpleNamespace") for at in ("utils", "yolo.utils")),
         *((scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
         np.dtype,
         np.dtypes.Float64DType,

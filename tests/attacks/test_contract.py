@@ -68,9 +68,7 @@ def test_a_psnr_budget_is_kept_and_used(decibels, scale, whole):
     assert decibels <= reached <= max(decibels, psnr(torch.zeros(()), change.round() / 255)) + 0.3
 
 
-@pytest.mark.parametrize(
-    "text", ["2", "linf", "l2:3", "linf:0.03", "linf:8/255", "linf:0", "psnr:nan", "psnr:-4"]
-)
+@pytest.mark.parametrize("text", ["2", "linf", "l2:3", "linf:0.03", "linf:8/255", "linf:0", "psnr:nan", "psnr:-4"])
 def test_a_bad_budget_is_refused(text):
     with pytest.raises(InputError, match="budget"):
         Budget.parse(text)
@@ -137,9 +135,7 @@ def test_ignored_objects_and_empty_images_are_left_alone(attack):
 @pytest.mark.parametrize("kind", [*GRADIENT_ATTACKS, Noise])
 def test_an_images_result_does_not_depend_on_its_company(kind):
     attack = kind(budget="linf:6")
-    images, objects = zip(
-        *(scene(seed, size) for seed, size in enumerate([(48, 64), (32, 32), (64, 48)])), strict=True
-    )
+    images, objects = zip(*(scene(seed, size) for seed, size in enumerate([(48, 64), (32, 32), (64, 48)])), strict=True)
     together = attack(Toy(), images, objects)
     for row in (2, 1, 0):
         assert torch.equal(attack(Toy(), [images[row]], [objects[row]])[0], together[row])

@@ -58,9 +58,7 @@ def test_attack_loss_averages_box_terms_sums_the_class_term_and_skips_background
 def test_shape_scale_follows_the_box_type():
     box = tensor([0, 0, 10, 10, 0])
     settings = LGP(location_weight=0, class_weight=0)
-    assert settings.attack_loss(Candidates(box, tensor([5]), "sigmoid"), box).item() == pytest.approx(
-        2 * 19.5
-    )
+    assert settings.attack_loss(Candidates(box, tensor([5]), "sigmoid"), box).item() == pytest.approx(2 * 19.5)
 
 
 def test_heat_map():
@@ -99,9 +97,7 @@ def test_distance_gradient_is_that_of_equation_8():
 
 
 def candidates(lefts, scores):
-    return Candidates.from_scores(
-        tensor(*([left, 0, left + 10, 10] for left in lefts)), tensor(*scores)[:, None]
-    )
+    return Candidates.from_scores(tensor(*([left, 0, left + 10, 10] for left in lefts)), tensor(*scores)[:, None])
 
 
 def test_assigner_takes_the_closest_then_the_most_confident_for_each_object():

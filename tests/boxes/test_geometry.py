@@ -25,9 +25,7 @@ def shapely_iou(first, second):
 
 
 def random_rotated(count, dtype=torch.float32):
-    return torch.rand(count, 5, dtype=dtype) * torch.tensor([60, 60, 30, 30, 7]) + torch.tensor(
-        [0, 0, 2, 2, -3.5]
-    )
+    return torch.rand(count, 5, dtype=dtype) * torch.tensor([60, 60, 30, 30, 7]) + torch.tensor([0, 0, 2, 2, -3.5])
 
 
 def random_horizontal(count):

@@ -106,9 +106,7 @@ class Theirs(LightningModule):
 
 
 def loader(collate, spoil=False):
-    rows = [
-        (image, {"boxes": objects.boxes, "labels": objects.labels}) for image, objects in map(scene, range(2))
-    ]
+    rows = [(image, {"boxes": objects.boxes, "labels": objects.labels}) for image, objects in map(scene, range(2))]
     if spoil:
         rows[1][0][:, 0, 0] = 1
     return DataLoader(rows, batch_size=2, collate_fn=lambda rows: collate(*zip(*rows, strict=True)))

@@ -22,10 +22,7 @@ MODEL = "python:tests.toy.Toy"
 @pytest.fixture
 def evaluate(toy_data, tmp_path):
     def run(*words, out="out", status=0, data=toy_data):
-        assert (
-            main(["evaluate", "--model", MODEL, "--data", str(data), "--out", str(tmp_path / out), *words])
-            == status
-        )
+        assert main(["evaluate", "--model", MODEL, "--data", str(data), "--out", str(tmp_path / out), *words]) == status
         path = tmp_path / out / "results.json"
         return json.loads(path.read_text(), parse_constant=pytest.fail) if path.exists() else None
 
@@ -44,18 +41,14 @@ def test_the_main_job(evaluate, tmp_path, toy_data, capsys):
     assert results["per_image"]["0.png"]["clean"]["hits"] == [0b1111111111] * 2
     assert "mAP50" in capsys.readouterr().out
 
-    saved, clean = (
-        to_tensor(Image.open(folder / "images/0.png")) for folder in (tmp_path / "out", toy_data.parent)
-    )
+    saved, clean = (to_tensor(Image.open(folder / "images/0.png")) for folder in (tmp_path / "out", toy_data.parent))
     assert len(toy.Toy().detect([saved])[0]) == results["per_image"]["0.png"]["adversarial"]["detections"]
     psnr = -10 * (saved - clean).square().mean().log10()
     assert results["per_image"]["0.png"]["quality"]["psnr"] == pytest.approx(psnr.item(), abs=1e-3)
 
 
 def test_the_written_config_repeats_the_run(evaluate, tmp_path, monkeypatch):
-    first = evaluate(
-        "--attack.steps", "3", "--attack.learning-rate=1e-2", "--budget", "linf:3", "--save_images"
-    )
+    first = evaluate("--attack.steps", "3", "--attack.learning-rate=1e-2", "--budget", "linf:3", "--save_images")
     monkeypatch.chdir(tmp_path)
     assert main(["evaluate", "--config", "out/config.yaml"]) == 0
     (repeat,) = (tmp_path / "runs").iterdir()
@@ -66,9 +59,7 @@ def test_the_written_config_repeats_the_run(evaluate, tmp_path, monkeypatch):
 
 def test_flags_win_over_the_config_and_options_stay_with_their_attack(evaluate, tmp_path):
     config = tmp_path / "mine.yaml"
-    config.write_text(
-        "attack: lgp\r\nattack.steps: 2\r\nbudget: linf:1\r\nbatch-size: 2\r\n", encoding="utf-8-sig"
-    )
+    config.write_text("attack: lgp\r\nattack.steps: 2\r\nbudget: linf:1\r\nbatch-size: 2\r\n", encoding="utf-8-sig")
     settings = evaluate("--config", str(config), "--attack.shrink", "0.5", "--budget", "linf:2")["settings"]
     assert (
         settings["attack"]["steps"],
@@ -136,9 +127,7 @@ def test_one_bad_image_is_listed_and_the_rest_are_finished(evaluate, tmp_path, c
 
 
 def test_an_image_without_objects_is_scored_and_counted(evaluate, tmp_path):
-    results = evaluate(
-        data=toy.write_coco(tmp_path / "some", {"a.png": toy.scene(), "b.png": toy.scene(count=0)})
-    )
+    results = evaluate(data=toy.write_coco(tmp_path / "some", {"a.png": toy.scene(), "b.png": toy.scene(count=0)}))
     assert (results["images"], results["nothing_to_attack"], results["quality"]["unchanged"]) == (2, 1, 1)
     assert results["quality"]["psnr"] == results["per_image"]["a.png"]["quality"]["psnr"]
 
@@ -156,10 +145,7 @@ def test_unlabelled_images_are_model_labelled_and_the_output_says_so(evaluate, t
 def test_several_budgets_get_a_folder_each(evaluate, tmp_path):
     evaluate("--attack", "noise", "--budget", "linf:1", "--budget", "linf:3")
     for levels in (1, 3):
-        assert (
-            json.loads((tmp_path / f"out/noise-linf{levels}/results.json").read_text())["quality"]["linf"]
-            == levels
-        )
+        assert json.loads((tmp_path / f"out/noise-linf{levels}/results.json").read_text())["quality"]["linf"] == levels
 
 
 def test_an_earlier_run_is_kept_and_not_mixed_in(evaluate, tmp_path):
@@ -234,8 +220,10 @@ def test_evaluate_takes_a_model_object_leaves_it_as_found_and_writes_nothing(toy
 
 
 def test_help_does_not_import_torch():
-    program = "import sys; from lgp_robust.cli import main; sys.exit(main(['evaluate', '--help']) or 'torch' in sys.modules)"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    program = "import sys; from lgp_robust.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "evaluate", "--help"], capture_output=True, text=True, check=True
+    )
     assert "--attack" in done.stdout
 
 

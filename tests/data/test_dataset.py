@@ -52,9 +52,7 @@ def test_an_exact_name_wins_and_an_unused_class_is_still_scored(named):
 
 
 def test_an_unmatched_class_lists_both_sides_and_the_option(named):
-    with pytest.raises(
-        InputError, match=r"(?s)'lorry' matches no.*person, lorry.*truck, person.*--class-map"
-    ):
+    with pytest.raises(InputError, match=r"(?s)'lorry' matches no.*person, lorry.*truck, person.*--class-map"):
         named("lorry", "person").for_model(["truck", "person"], HORIZONTAL)
 
 

@@ -46,9 +46,7 @@ def test_keypoints_are_not_read_as_a_polygon(tmp_path):
 
 def test_oriented_rows_are_fitted_in_pixels_not_in_shares(tmp_path):
     corners = [(40, 10), (46, 18), (42, 21), (36, 13)]
-    dataset = read_dataset(
-        write_yolo(tmp_path, rows="0 " + " ".join(f"{x / 60} {y / 40}" for x, y in corners))
-    )
+    dataset = read_dataset(write_yolo(tmp_path, rows="0 " + " ".join(f"{x / 60} {y / 40}" for x, y in corners)))
     (box,) = dataset.records[0].objects.boxes.tolist()
     assert dataset.box_type is ROTATED
     assert [*box[:2], *sorted(box[2:4])] == pytest.approx([41, 15.5, 5, 10])

@@ -18,9 +18,7 @@ def random_images(seed, rotated=False, count=4):
     images = []
     for _ in range(count):
         n = int(torch.randint(0, 12, ()))
-        boxes = torch.rand(n, 5) * torch.tensor([90, 90, 130, 130, 3 * rotated]) + torch.tensor(
-            [100, 100, 8, 8, 0]
-        )
+        boxes = torch.rand(n, 5) * torch.tensor([90, 90, 130, 130, 3 * rotated]) + torch.tensor([100, 100, 8, 8, 0])
         labels = torch.randint(3, (n,))
         rows = torch.arange(n).repeat(3)
         near = boxes[rows] * (1 + 0.12 * torch.rand(3 * n, 1) * torch.randn(3 * n, 5))
@@ -29,9 +27,7 @@ def random_images(seed, rotated=False, count=4):
         if not rotated:
             boxes, near = ROTATED.hulls(boxes), ROTATED.hulls(near)
         areas = None if rotated else HORIZONTAL.areas(boxes) * 0.7
-        images.append(
-            (Detections(near, scores, guesses), Objects.of(boxes, labels, torch.rand(n) < 0.2, areas))
-        )
+        images.append((Detections(near, scores, guesses), Objects.of(boxes, labels, torch.rand(n) < 0.2, areas)))
     return images
 
 
@@ -46,11 +42,7 @@ def test_equals_pycocotools(seed, cap):
     images = random_images(seed)
     ours, theirs = summary(images, max_detections=cap), pycocotools_figures(images, CLASSES, cap)
     for name, expected in theirs.items():
-        actual = (
-            {key: each["ap"] for key, each in ours.by_class.items()}
-            if name == "by_class"
-            else getattr(ours, name)
-        )
+        actual = {key: each["ap"] for key, each in ours.by_class.items()} if name == "by_class" else getattr(ours, name)
         assert actual == pytest.approx(expected, abs=1e-9), name
 
 
@@ -63,10 +55,7 @@ def test_rotated_equals_mmrotate(seed, monkeypatch):
     monkeypatch.setattr(mean_ap, "get_context", lambda _: dummy)
     images = random_images(seed, rotated=True, count=10)
     detections = [
-        [
-            torch.cat([found.boxes, found.scores[:, None]], 1)[found.labels == label].numpy()
-            for label in range(3)
-        ]
+        [torch.cat([found.boxes, found.scores[:, None]], 1)[found.labels == label].numpy() for label in range(3)]
         for found, _ in images
     ]
     annotations = [

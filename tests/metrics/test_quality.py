@@ -25,9 +25,7 @@ def test_a_photograph_against_scikit_image_and_piq():
     clean = to_tensor(skimage.data.chelsea())
     adversarial = noisy(clean, 10)
     result = distortion(clean, adversarial, OBJECTS)
-    assert result.psnr == pytest.approx(
-        skimage.metrics.peak_signal_noise_ratio(clean.numpy(), adversarial.numpy())
-    )
+    assert result.psnr == pytest.approx(skimage.metrics.peak_signal_noise_ratio(clean.numpy(), adversarial.numpy()))
     assert result.iw_ssim == pytest.approx(
         piq.information_weighted_ssim(adversarial[None], clean[None]).item(), abs=1e-4
     )
@@ -40,9 +38,7 @@ def test_figures_worked_out_on_paper():
     result = distortion(clean, adversarial, OBJECTS)
     assert (result.linf, result.l2, result.energy_on_objects, result.area_of_objects) == (4, 5, 9 / 25, 1 / 4)
     # Neither change touches the edge of an 8 px block, so PSNR-B is the luma's PSNR.
-    assert result.psnr_b == pytest.approx(
-        10 * math.log10(255**2 * 400 / ((0.299 * 3) ** 2 + (0.587 * 4) ** 2))
-    )
+    assert result.psnr_b == pytest.approx(10 * math.log10(255**2 * 400 / ((0.299 * 3) ** 2 + (0.587 * 4) ** 2)))
 
 
 def test_blocking_lowers_psnr_b():
@@ -56,9 +52,7 @@ def test_small_flat_and_unchanged_images_keep_the_figures_that_exist():
     small, flat, same = torch.rand(3, 100, 100), torch.full((3, 200, 200), 100 / 255), torch.rand(3, 200, 200)
     tiny = torch.zeros(3, 4, 4)
     metric = ImageQuality()
-    metric.update(
-        [small, flat, same, tiny], [noisy(small), flat + 1 / 255, same, tiny + 1 / 255], [OBJECTS] * 4
-    )
+    metric.update([small, flat, same, tiny], [noisy(small), flat + 1 / 255, same, tiny + 1 / 255], [OBJECTS] * 4)
     result = metric.summary()
     assert (result.changed, result.unchanged, result.missing["psnr_b"]) == (3, 1, 1)
     assert result.missing["iw_ssim"] >= 2

@@ -102,9 +102,7 @@ def test_a_file_without_weights_is_refused(content):
 
 @pytest.mark.parametrize("trust", [False, True])
 @pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
-@pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-99], lambda b: b"<html>", lambda b: b"a,b\n1,2"]
-)
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-99], lambda b: b"<html>", lambda b: b"a,b\n1,2"])
 def test_a_damaged_file_is_one_message(damage, suffix, trust, tmp_path):
     path = tmp_path / f"damaged{suffix}"
     path.write_bytes(damage(saved(network().state_dict(), tmp_path).read_bytes()))

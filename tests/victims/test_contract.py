@@ -62,9 +62,7 @@ def objects_for(victim):
 
 
 def test_keeps_the_contract(case, image):
-    assert {
-        finding.clause: finding.problem for finding in check_victim(case.victim, image) if finding.problem
-    } == {}
+    assert {finding.clause: finding.problem for finding in check_victim(case.victim, image) if finding.problem} == {}
 
 
 def test_detect_equals_the_frameworks_inference_on_the_file(case, image, photo):

@@ -61,12 +61,8 @@ def bare_map50(labels, folder, resize):
         with torch.no_grad():
             outputs = model(**processor(images=image, do_resize=resize, return_tensors="pt"))
         (found,) = processor.post_process_object_detection(outputs, 0.0, [image.size[::-1]])
-        for box, score, label in zip(
-            *(found[key].tolist() for key in ("boxes", "scores", "labels")), strict=True
-        ):
-            detections.append(
-                {"image_id": entry["id"], "category_id": label, "bbox": xywh(box), "score": score}
-            )
+        for box, score, label in zip(*(found[key].tolist() for key in ("boxes", "scores", "labels")), strict=True):
+            detections.append({"image_id": entry["id"], "category_id": label, "bbox": xywh(box), "score": score})
     return mean_of_present(coco_precision(labels, detections)[0, ..., 0])
 
 
@@ -81,12 +77,8 @@ def test_exported_images_give_the_reported_figure_in_bare_transformers(assets, t
     data = assets / "data/coco_val/bench16.json"
     # Too small a budget to finish the job, so that the figure is not simply zero.
     attack = lgp_robust.LGP(steps=2, budget="linf:1")
-    results = lgp_robust.evaluate(
-        f"hf:{DETR}", data, attack, resize=resize, limit=3, out=tmp_path, save_images=True
-    )
+    results = lgp_robust.evaluate(f"hf:{DETR}", data, attack, resize=resize, limit=3, out=tmp_path, save_images=True)
     labels = json.loads(data.read_text())
     labels["images"] = [entry for entry in labels["images"] if entry["file_name"] in results.per_image]
     assert 0 < results.adversarial.map50 < results.clean.map50
-    assert bare_map50(labels, tmp_path / "images", resize == "model") == pytest.approx(
-        results.adversarial.map50
-    )
+    assert bare_map50(labels, tmp_path / "images", resize == "model") == pytest.approx(results.adversarial.map50)

@@ -123,9 +123,7 @@ def test_patches_are_undone_after_an_error(build, name, image):
 
     def everything():
         sources = [sys.modules[type(module).__module__] for module in victim.modules()]
-        return [
-            {key: id(value) for key, value in vars(each).items()} for each in [*victim.modules(), *sources]
-        ]
+        return [{key: id(value) for key, value in vars(each).items()} for each in [*victim.modules(), *sources]]
 
     victim.model.neck.register_forward_hook(lambda *_: 1 / 0)
     before = everything()

@@ -125,9 +125,7 @@ def test_zoo_names_give_the_published_weights():
 def test_zoo_weights_are_downloaded_once(files, state, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
     published = tmp_path / "published.pth"
-    with mock.patch.object(
-        catalogue, "_zoo", return_value={"small": catalogue.Entry(files[0], published.as_uri())}
-    ):
+    with mock.patch.object(catalogue, "_zoo", return_value={"small": catalogue.Entry(files[0], published.as_uri())}):
         with pytest.raises(InputError, match=r"could not download.*--checkpoint"):
             load_victim("mmdet:small")
         shutil.copyfile(files[1], published)

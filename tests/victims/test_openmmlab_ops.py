@@ -22,11 +22,7 @@ def rois_for(layer, count=40):
 
 
 ALIGNS = [
-    *(
-        mmcv.ops.RoIAlign((3, 4), 0.25, ratio, aligned=aligned)
-        for ratio in (0, 2)
-        for aligned in (True, False)
-    ),
+    *(mmcv.ops.RoIAlign((3, 4), 0.25, ratio, aligned=aligned) for ratio in (0, 2) for aligned in (True, False)),
     mmcv.ops.RoIAlignRotated((3, 4), 0.25, 2, clockwise=True),
     mmcv.ops.RoIAlignRotated((3, 4), 0.25, 0, aligned=False, clockwise=False),
 ]
@@ -76,6 +72,4 @@ def test_deformable_convolution_equals_mmcvs(groups, deform_groups):
     features, weight = torch.randn(2, 4, 9, 11), torch.randn(6, 4 // groups, 3, 3)
     offsets = 2 * torch.randn(2, 18 * deform_groups, 5, 6)
     arguments = features, offsets, weight, (2, 2), (3, 3), (3, 3), groups, deform_groups
-    torch.testing.assert_close(
-        ops.deform_conv2d(*arguments), mmcv.ops.deform_conv2d(*arguments), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(ops.deform_conv2d(*arguments), mmcv.ops.deform_conv2d(*arguments), atol=1e-4, rtol=0)

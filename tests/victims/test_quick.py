@@ -35,16 +35,11 @@ class Small(Victim):
 
     def forward(self, images):
         self.features = self.body(images)
-        return [
-            Candidates(torch.zeros(each[0].numel(), 4), each.flatten(1).T, "sigmoid")
-            for each in self.features
-        ]
+        return [Candidates(torch.zeros(each[0].numel(), 4), each.flatten(1).T, "sigmoid") for each in self.features]
 
 
 @pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-4), (True, 0.15)])
-def test_gives_the_models_values_as_contiguous_float32_and_leaves_it_as_found(
-    monkeypatch, bfloat16, tolerance
-):
+def test_gives_the_models_values_as_contiguous_float32_and_leaves_it_as_found(monkeypatch, bfloat16, tolerance):
     monkeypatch.setattr(quick, "has_bfloat16", lambda _: bfloat16)
     victim, image = Small(), torch.rand(3, 8, 8)
     before, (exact,) = snapshot(victim), victim.candidates([image])

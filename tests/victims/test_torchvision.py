@@ -96,9 +96,7 @@ FROM_SCRATCH = {"weights_backbone": None, "num_classes": 3}
         ("ssdlite320_mobilenet_v3_large", FROM_COCO, {}, {}),
     ],
 )
-def test_a_checkpoint_gives_the_detections_of_the_model_that_saved_it(
-    name, origin, options, ours, image, tmp_path
-):
+def test_a_checkpoint_gives_the_detections_of_the_model_that_saved_it(name, origin, options, ours, image, tmp_path):
     model = as_if_downloaded(name, **origin, **options)
     path = tmp_path / "model.pth"
     torch.save({"model": model.state_dict()}, path)
@@ -231,9 +229,7 @@ def test_no_proposals_give_no_candidates(image):
 
 
 def test_mask_rcnn_trains_from_boxes_alone(image):
-    model = zoo.make_faster_rcnn(
-        3, kind=lambda *a, **k: detection.MaskRCNN(*a, mask_predictor=nn.Identity(), **k)
-    )
+    model = zoo.make_faster_rcnn(3, kind=lambda *a, **k: detection.MaskRCNN(*a, mask_predictor=nn.Identity(), **k))
     losses = load_victim(model, classes=CLASSES).loss([image], [{"boxes": BOX, "labels": torch.tensor([0])}])
     assert losses.classes > 0
 

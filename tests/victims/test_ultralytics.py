@@ -60,9 +60,7 @@ def validator_of(yolo, image, folder):
         "1 0.2 0.3 0.6 0.1 0.7 0.4 0.3 0.6" if yolo.task == "obb" else "1 0.4 0.5 0.3 0.6"
     )
     kind = tasks.obb.OBBValidator if yolo.task == "obb" else tasks.detect.DetectionValidator
-    validator = kind(
-        save_dir=folder, args={"imgsz": zoo.SIZE, "rect": True, "mode": "val", "task": yolo.task}
-    )
+    validator = kind(save_dir=folder, args={"imgsz": zoo.SIZE, "rect": True, "mode": "val", "task": yolo.task})
     validator.data, validator.stride = {"names": yolo.names, "channels": 3}, 32
     validator.nc, validator.end2end, validator.device = len(CLASSES), False, torch.device("cpu")
     dataset = validator.build_dataset(str(folder / "images"), batch=1)
@@ -81,9 +79,7 @@ def test_the_letterbox_has_the_predictors_pixels(size):
         assert torch.equal(ours[0], to_tensor(LetterBox(limit, auto=True)(image=pixels)))
 
 
-@pytest.mark.parametrize(
-    ("architecture", "upright"), [("yolov8n", False), ("yolov8n", True), ("yolo11n-obb", False)]
-)
+@pytest.mark.parametrize(("architecture", "upright"), [("yolov8n", False), ("yolov8n", True), ("yolo11n-obb", False)])
 def test_with_its_letterbox_the_detections_are_the_validators(make, architecture, upright, image, tmp_path):
     from ultralytics.utils.ops import scale_boxes
 
@@ -94,9 +90,7 @@ def test_with_its_letterbox_the_detections_are_the_validators(make, architecture
     validator, batch = validator_of(yolo, image, tmp_path)
     with torch.no_grad():
         (theirs,) = validator.postprocess(yolo.model.eval()(batch["img"]))
-    boxes = scale_boxes(
-        None, theirs["bboxes"], image.shape[1:], batch["ratio_pad"][0], xywh=yolo.task == "obb"
-    )
+    boxes = scale_boxes(None, theirs["bboxes"], image.shape[1:], batch["ratio_pad"][0], xywh=yolo.task == "obb")
     assert_same(ours, type(ours)(boxes, theirs["conf"], theirs["cls"].long()))
 
 
@@ -110,9 +104,7 @@ def test_the_losses_are_the_models_own(make, architecture, image, tmp_path):
     if yolo.task == "obb":
         # Read back from their batch, as the corners above are no rectangle. The same box, a quarter turn on.
         x, y, width, height, angle = batch["bboxes"][0] * torch.tensor([224, 160, 224, 160, 1])
-        boxes = torch.tensor(
-            [[(x - 16) * 0.75, (y - 16) * 0.75, height * 0.75, width * 0.75, angle + np.pi / 2]]
-        )
+        boxes = torch.tensor([[(x - 16) * 0.75, (y - 16) * 0.75, height * 0.75, width * 0.75, angle + np.pi / 2]])
     else:
         boxes = torch.tensor([[0.25 * 144, 0.2 * 96, 0.55 * 144, 0.8 * 96]])
     ours = victim.loss([image, image], [{"boxes": boxes, "labels": torch.tensor([1])}] * 2)
@@ -123,9 +115,7 @@ def test_the_losses_are_the_models_own(make, architecture, image, tmp_path):
     torch.testing.assert_close(ours.total, theirs.sum(), rtol=1e-3, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("nms", "used", "spare"), [(False, "one2one_cv3", "cv3"), (None, "cv3", "one2one_cv3")]
-)
+@pytest.mark.parametrize(("nms", "used", "spare"), [(False, "one2one_cv3", "cv3"), (None, "cv3", "one2one_cv3")])
 def test_the_loss_reaches_the_pixels_through_the_head_in_use(make, nms, used, spare, image):
     yolo, pixels = make("yolo26n"), image.clone().requires_grad_()
     target = {"boxes": torch.tensor([[20.0, 10, 90, 80]]), "labels": torch.tensor([1])}
@@ -184,9 +174,7 @@ def test_the_trunk_can_be_run_quickly(make, architecture, image):
     assert (quick.logits - exact.logits).abs().mean() < 0.1
 
 
-@pytest.mark.parametrize(
-    ("architecture", "fused"), [("yolov8n", False), ("yolo26n-obb", False), ("yolo26n", True)]
-)
+@pytest.mark.parametrize(("architecture", "fused"), [("yolov8n", False), ("yolo26n-obb", False), ("yolo26n", True)])
 def test_their_files_load_without_trust(make, architecture, fused, image, tmp_path):
     yolo, path = make(architecture), tmp_path / "best.pt"
     if fused:

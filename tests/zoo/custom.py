@@ -26,9 +26,7 @@ def reference(network, resize, path):
 
 
 def build(folder, classes, resize):
-    victim = load_victim(
-        f"python:{EXAMPLES}/oriented_query.py:build", classes=classes, resize=resize, size=SIZE
-    )
+    victim = load_victim(f"python:{EXAMPLES}/oriented_query.py:build", classes=classes, resize=resize, size=SIZE)
     return Case(victim, partial(reference, victim.network, resize))
 
 

@@ -48,9 +48,7 @@ def build(family, stages, options, folder, classes, resize):
             elif parameter.ndim == 4:
                 torch.nn.init.kaiming_normal_(parameter)
     model.save_pretrained(folder)
-    size = (
-        {"height": 160, "width": 160} if family == "RTDetr" else {"shortest_edge": 160, "longest_edge": 256}
-    )
+    size = {"height": 160, "width": 160} if family == "RTDetr" else {"shortest_edge": 160, "longest_edge": 256}
     processor = getattr(transformers, f"{family}ImageProcessor")(size=size)
     processor.save_pretrained(folder)
     victim = load_victim(f"hf:{folder}", resize=resize)
@@ -61,9 +59,7 @@ def build(family, stages, options, folder, classes, resize):
         if family == "RTDetr" and resize == "none":
             image = image.crop((0, 0, image.width + -image.width % 32, image.height + -image.height % 32))
         with torch.no_grad():
-            outputs = victim.model(
-                **processor(images=image, return_tensors="pt", do_resize=resize == "model")
-            )
+            outputs = victim.model(**processor(images=image, return_tensors="pt", do_resize=resize == "model"))
         (found,) = processor.post_process_object_detection(outputs, 0.0, [(image.height, image.width)])
         return Detections(found["boxes"], found["scores"], found["labels"])
 

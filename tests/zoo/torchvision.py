@@ -24,9 +24,7 @@ NORM = partial(nn.GroupNorm, 4)
 
 def stages():
     widths = [3, 16, WIDTH, WIDTH, WIDTH, WIDTH]
-    return nn.Sequential(
-        *(Conv2dNormActivation(*widths[i : i + 2], stride=2, norm_layer=NORM) for i in range(5))
-    )
+    return nn.Sequential(*(Conv2dNormActivation(*widths[i : i + 2], stride=2, norm_layer=NORM) for i in range(5)))
 
 
 def pyramid():
@@ -61,9 +59,7 @@ def make_faster_rcnn(labels, v2=False, kind=detection.FasterRCNN):
 def make_retinanet(labels):
     head = retinanet.RetinaNetHead(WIDTH, 3, labels, NORM)
     # An untrained head scores 0.01, below the default threshold.
-    return detection.RetinaNet(
-        pyramid(), labels, anchor_generator=anchors(), head=head, score_thresh=0.01, **SIZE
-    )
+    return detection.RetinaNet(pyramid(), labels, anchor_generator=anchors(), head=head, score_thresh=0.01, **SIZE)
 
 
 def make_fcos(labels):

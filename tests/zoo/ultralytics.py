@@ -24,9 +24,7 @@ SIZE = 192
 # Ultralytics reads these on import: keep it off the network and out of the user's settings.
 _settings = tempfile.mkdtemp(prefix="yolo-settings-")
 atexit.register(shutil.rmtree, _settings, ignore_errors=True)
-os.environ.update(
-    YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=_settings
-)
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false", YOLO_CONFIG_DIR=_settings)
 
 
 def make(architecture, folder, classes):
@@ -47,9 +45,7 @@ def make(architecture, folder, classes):
     for norm in norms:
         norm.momentum = 1.0
         nn.init.constant_(norm.weight, 0.5)
-    photos = [
-        to_tensor(photo())[None] for photo in (skimage.data.coffee, skimage.data.astronaut, skimage.data.cat)
-    ]
+    photos = [to_tensor(photo())[None] for photo in (skimage.data.coffee, skimage.data.astronaut, skimage.data.cat)]
     with torch.no_grad():
         yolo.model(torch.cat([F.adaptive_avg_pool2d(photo, SIZE) for photo in photos]))
     for norm in norms:
@@ -74,14 +70,10 @@ def reference(yolo, resize, options, path):
         # Fusing and channels-last move scores by up to 1e-4, which reorders an untrained head's near ties.
         mock.patch.object(type(yolo.model), "fuse", lambda model, **_: model),
     ):
-        (result,) = yolo.predict(
-            pixels, imgsz=size, device="cpu", channels_last=False, verbose=False, **options
-        )
+        (result,) = yolo.predict(pixels, imgsz=size, device="cpu", channels_last=False, verbose=False, **options)
     found = result.obb if yolo.task == "obb" else result.boxes
     boxes = found.xywhr if yolo.task == "obb" else found.xyxy
-    boxes = box_type_of(boxes).translate(
-        boxes, -((pixels.shape[1] - width) // 2), -((pixels.shape[0] - height) // 2)
-    )
+    boxes = box_type_of(boxes).translate(boxes, -((pixels.shape[1] - width) // 2), -((pixels.shape[0] - height) // 2))
     if yolo.task != "obb":
         boxes = boxes.clamp(min=0).minimum(torch.tensor([width, height] * 2))
     return Detections(boxes, found.conf, found.cls.long())

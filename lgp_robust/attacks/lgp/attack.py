@@ -155,9 +155,7 @@ class _LGPSearch(Search):
         if self.steps >= _ADAPTOR_STARTS:
             visible = targets.best_scores >= (self.settings.background_score or 0)
             ious = targets.box_type.iou(targets.best_boxes.detach(), object_boxes)
-            seen, overlap = (
-                sum_per_group(owners, each, len(self.objects)) for each in (visible.float(), ious)
-            )
+            seen, overlap = (sum_per_group(owners, each, len(self.objects)) for each in (visible.float(), ious))
             self.limiter.adapt(hidden=(seen == 0) | (overlap < RELATED_IOU))
         return self.settings.attack_loss(targets, object_boxes)
 
@@ -180,7 +178,8 @@ class _LGPSearch(Search):
             self.originals = self.proposals = None
         else:
             self.done = True
-        if self.proposals is not None and self.steps % settings.refresh == 0:
+        # Only a pass with the detector's own proposals can show that a change is the best, so the last is one.
+        if self.proposals is not None and (self.steps % settings.refresh == 0 or self.steps == settings.steps - 1):
             self.originals = self.proposals = None
 
         self.change = settings.feasible(self.clean, self.perturbation * _UNIT)
@@ -189,9 +188,7 @@ class _LGPSearch(Search):
 
     def _targets(self, found: Candidates) -> Targets:
         if self.originals is None:
-            targets = assign(
-                found, self.objects, self.settings.targets_by_iou, self.settings.targets_by_score
-            )
+            targets = assign(found, self.objects, self.settings.targets_by_iou, self.settings.targets_by_score)
             self.targets = self.targets or len(targets.rows)
             if len(targets.rows):
                 self.originals = found[targets.rows].best_boxes.detach(), targets.owners

@@ -16,9 +16,7 @@ class Limiter:
         heat: ``[H, W]``, as the Adaptor last left it.
     """
 
-    def __init__(
-        self, boxes: Tensor, size: tuple[int, int], foreground_scale: float, heat_scale: float
-    ) -> None:
+    def __init__(self, boxes: Tensor, size: tuple[int, int], foreground_scale: float, heat_scale: float) -> None:
         box_type = box_type_of(boxes)
         self._owners, self._pixels, offsets = box_type.pixels(boxes, size, foreground_scale)
         values = heat_scale * offsets.norm(dim=1) / box_type.sizes(boxes).norm(dim=1)[self._owners]

@@ -52,9 +52,7 @@ def wrap(model: Any, source: Source, *, config_file: str | Path | None = None) -
     """
     settings = getattr(model, "cfg", None) if config_file is None else config.read(Path(config_file), {})
     if settings is None:
-        raise InputError(
-            f"this {type(model).__name__} has no `cfg` to give its test pipeline: pass config_file=PATH"
-        )
+        raise InputError(f"this {type(model).__name__} has no `cfg` to give its test pipeline: pass config_file=PATH")
     return _adapt(model, settings, source, (getattr(model, "dataset_meta", None) or {}).get("classes"))
 
 

@@ -30,9 +30,7 @@ class DenseVictim(OpenMMLabVictim):
                 outputs, priors = self.run_heads(features)
         head, meta = self.final_head(self.model), samples[0].metainfo
         by_image = [zip(*(level.unbind() for level in output), strict=True) for output in outputs]
-        found = [
-            _decoder_of(head)(head, meta["img_shape"], *maps) for maps in zip(priors, *by_image, strict=True)
-        ]
+        found = [_decoder_of(head)(head, meta["img_shape"], *maps) for maps in zip(priors, *by_image, strict=True)]
         return [replace(each, boxes=self.in_image_pixels(each.boxes, meta)) for each in found]
 
     def run_heads(self, features: Levels) -> tuple[Sequence[Levels], Sequence[Levels]]:
@@ -106,9 +104,7 @@ def _distributions(head: Any, size: Size, priors: Levels, logits: Levels, sides:
 
 
 def _task_aligned(head: Any, size: Size, priors: Levels, scores: Levels, boxes: Levels) -> Candidates:
-    return Candidates.from_scores(
-        _rows(boxes, 4) * _strides(head, priors), _rows(scores, head.cls_out_channels)
-    )
+    return Candidates.from_scores(_rows(boxes, 4) * _strides(head, priors), _rows(scores, head.cls_out_channels))
 
 
 def _point_sets(head: Any, size: Size, priors: Levels, logits: Levels, extents: Levels) -> Candidates:
@@ -116,9 +112,7 @@ def _point_sets(head: Any, size: Size, priors: Levels, logits: Levels, extents: 
     return _candidates(head, boxes, logits)
 
 
-def _yolox(
-    head: Any, size: Size, priors: Levels, logits: Levels, deltas: Levels, objectness: Levels
-) -> Candidates:
+def _yolox(head: Any, size: Size, priors: Levels, logits: Levels, deltas: Levels, objectness: Levels) -> Candidates:
     cells = torch.cat([torch.cat(list(priors)), _strides(head, priors).expand(-1, 2)], dim=1)
     return _candidates(head, head._bbox_decode(cells, _rows(deltas, 4)), logits, objectness)
 
@@ -137,6 +131,4 @@ _DECODERS: dict[str, Callable[..., Candidates]] = {
 
 
 def _decoder_of(head: Any) -> Callable[..., Candidates]:
-    return lookup(
-        _DECODERS, head, "predict", "predict_by_feat", "_predict_by_feat_single", "_bbox_post_process"
-    )
+    return lookup(_DECODERS, head, "predict", "predict_by_feat", "_predict_by_feat_single", "_bbox_post_process")

@@ -31,9 +31,7 @@ def roi_align(layer: Any, features: Tensor, rois: Tensor) -> Tensor:
 def rotation_invariant_roi_align(layer: Any, features: Tensor, rois: Tensor) -> Tensor:
     """What ReDet's ``RiRoIAlignRotated`` gives: pooled features whose orientations turn with the box."""
     scaled, angles = rois[:, 1:5] * layer.spatial_scale, rois[:, 5:]
-    boxes = torch.cat(
-        [scaled[:, :2], scaled[:, 2:].clamp(min=1), angles if layer.clockwise else -angles], dim=1
-    )
+    boxes = torch.cat([scaled[:, :2], scaled[:, 2:].clamp(min=1), angles if layer.clockwise else -angles], dim=1)
     bins = _pair(layer.out_size)
     count = layer.num_orientations
     pooled = _pool(features, rois[:, 0].long(), boxes, bins, layer.num_samples).unflatten(1, (-1, count))

@@ -78,9 +78,7 @@ def _pooling(module: Any, purpose: Purpose, device: torch.device) -> Callable[..
     return None
 
 
-def _pool(
-    pool: Callable[..., Tensor], layer: Any, follow_boxes: bool, features: Tensor, rois: Tensor
-) -> Tensor:
+def _pool(pool: Callable[..., Tensor], layer: Any, follow_boxes: bool, features: Tensor, rois: Tensor) -> Tensor:
     return pool(layer, features, rois if follow_boxes else rois.detach())
 
 

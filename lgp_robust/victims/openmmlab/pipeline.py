@@ -46,9 +46,7 @@ class Pipeline:
         elif name == "Pad":
             pad = transforms.Pad(**arguments)
             if pad.padding_mode != "constant":
-                raise InputError(
-                    f"the test pipeline pads by {pad.padding_mode!r}; only 'constant' is supported"
-                )
+                raise InputError(f"the test pipeline pads by {pad.padding_mode!r}; only 'constant' is supported")
             self._transforms.append(pad)
             if resize == "none" and pad.size is not None:
                 # An image larger than the fixed size must still divide by the neck's strides.

@@ -102,9 +102,7 @@ def _as(box_type: BoxType, boxes: Tensor) -> Tensor:
         return boxes
     if box_type is HORIZONTAL:
         return ROTATED.hulls(boxes)
-    return torch.cat(
-        [HORIZONTAL.centres(boxes), HORIZONTAL.sizes(boxes), boxes.new_zeros((len(boxes), 1))], 1
-    )
+    return torch.cat([HORIZONTAL.centres(boxes), HORIZONTAL.sizes(boxes), boxes.new_zeros((len(boxes), 1))], 1)
 
 
 def _one_stage(roi_head: Any, features: Sequence[Tensor], rois: Tensor, meta: Meta) -> tuple[Tensor, Outputs]:
@@ -121,9 +119,7 @@ def _deltas(head: Any, boxes: Tensor, outputs: Outputs, meta: Meta) -> tuple[Ten
     """``[R, 1 or classes, D]``."""
     each = 1 if head.reg_class_agnostic else head.num_classes
     deltas = outputs["bbox_pred"].reshape(-1, head.bbox_coder.encode_size)
-    decoded = head.bbox_coder.decode(
-        boxes.repeat_interleave(each, dim=0), deltas, max_shape=meta["img_shape"]
-    )
+    decoded = head.bbox_coder.decode(boxes.repeat_interleave(each, dim=0), deltas, max_shape=meta["img_shape"])
     return (get_box_tensor(decoded).unflatten(0, (-1, each)),)
 
 

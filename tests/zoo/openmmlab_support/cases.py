@@ -97,7 +97,5 @@ def riroi_align_on_cpu(layer, features, rois):
     ).unflatten(1, (-1, layer.num_orientations))
     for row, angle in enumerate(rois[:, 5].tolist()):
         steps, rest = divmod(angle * layer.num_orientations / math.tau, 1)
-        pooled[row] = (1 - rest) * pooled[row].roll(int(steps), 1) + rest * pooled[row].roll(
-            int(steps) - 1, 1
-        )
+        pooled[row] = (1 - rest) * pooled[row].roll(int(steps), 1) + rest * pooled[row].roll(int(steps) - 1, 1)
     return pooled.flatten(1, 2)
