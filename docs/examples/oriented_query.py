@@ -70,6 +70,7 @@ class OrientedQueryVictim(TrainableVictim):
 
     def __init__(self, network: OrientedQueryNet, classes: Sequence[str], size: int | None) -> None:
         super().__init__(classes, ROTATED, max_detections=100, resizes=size is not None)
+        self.rank_only(best_class_only=False)
         self.network = network
         self.size = size
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, TwoStageVictim, Victim
 from lgp_robust.victims.quick import QuickPasses
 
+_CONFIDENT = 0.5
 _CUT = "look for detach(), no_grad, NumPy or an integer cast in its preprocessing or head (lgp-robust check finds it)"
 
 
@@ -27,6 +28,7 @@ class Search(ABC):
         proposals: Where set, a two-stage detector scores these instead of its own.
         passes: Calls of the detector so far.
         targets: Candidates chosen for attack at the start.
+        moved: Whether any gradient has been followed.
     """
 
     def __init__(self, victim: Victim, clean: Tensor, objects: Objects) -> None:
@@ -37,6 +39,7 @@ class Search(ABC):
         self.proposals: Tensor | None = None
         self.passes = 0
         self.targets = 0
+        self.moved = False
         self.done = False
         self._best: tuple[tuple[float, float], Tensor] | None = None
 
@@ -108,10 +111,24 @@ class GradientAttack(Attack):
                 gradients = _gradients(victim, active)
             for search, gradient in zip(active, gradients, strict=True):
                 if gradient is None or _usable(gradient, search):
+                    search.moved |= gradient is not None
                     search.step(gradient)
                 else:
                     search.done = True
-        return [Perturbation(search.result, search.passes, search.targets) for search in searches]
+        return [self._answer(search) for search in searches]
+
+    def _answer(self, search: Search) -> Perturbation:
+        """An image for which no step was taken has to be one where the detector finds nothing."""
+        if search.moved or not search.still_detected(_CONFIDENT):
+            return Perturbation(search.result, search.passes, search.targets)
+        if not self.quick:
+            raise AttackError(
+                "the detector finds objects that none of its candidates shows, so the attack has nothing to aim at; "
+                "forward and infer must agree on boxes, labels and scores (lgp-robust check compares them)"
+            )
+        # A borderline detection can be missing from a quick pass.
+        (exact,) = replace(self, quick=False).perturb(search.victim, [search.clean], [search.objects])
+        return exact._replace(passes=exact.passes + search.passes)
 
 
 def _gradients(victim: Victim, searches: list[Search]) -> list[Tensor | None]:

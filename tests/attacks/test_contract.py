@@ -123,6 +123,13 @@ def test_a_broken_gradient_fails_with_its_cause(attack, victim, cause):
         attack(victim, [image], [objects])
 
 
+def test_candidates_that_are_not_what_is_scored_fail(attack):
+    victim, (image, objects) = broken(change_found=lambda found: replace(found, boxes=found.boxes / 64)), scene()
+    victim.infer = Toy().infer
+    with pytest.raises(AttackError, match="nothing to aim at"):
+        attack(victim, [image], [objects])
+
+
 def test_ignored_objects_and_empty_images_are_left_alone(attack):
     image, objects = scene()
     crowds = {"boxes": objects.boxes, "labels": objects.labels, "iscrowd": torch.ones(2)}

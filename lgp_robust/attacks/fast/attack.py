@@ -9,33 +9,63 @@ from lgp_robust.attacks.exposure import Exposure
 from lgp_robust.attacks.fast.direction import Shaper
 from lgp_robust.attacks.fast.loss import hiding_loss
 from lgp_robust.attacks.loop import GradientAttack, Search
+from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, Victim
+
+# The plan that step_size and decay are given for. Another plan scales both.
+_USUAL_STEPS = 12
+# Objects share each step, so it grows, slowly, with the number still shown.
+_CROWD_EXPONENT = 0.15
+# A step is at least this share of the one that would hide everything if the detector were linear. That never binds
+# on a fragile detector, and lets a robust one get steps as large as it needs.
+_LINEAR_SHARE = 0.5
+# The most that this rule may lengthen the step from one pass to the next.
+_MOST_GROWTH = 2.0
+# The most of a budget that one step may take; more would wipe out the earlier steps.
+_BUDGET_SHARE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class LGPFast(GradientAttack):
+    """Hides each object in small steps, and stops as soon as all are hidden.
+
+    Attributes:
+        steps: The passes planned for a typical image. More give smaller steps, and so less distortion.
+        overtime: An image that resists gets up to this many times ``steps``.
+        step_size: In grey levels RMS where the step acts, for a plan of 12 steps.
+        overtime_growth: Factor on the step size at each pass beyond the plan.
+        decay: Factor on the perturbation at each step, for a plan of 12 steps.
+        momentum: The share of each step that is carried into the next.
+        power: Exponent on the gradient's magnitudes: 0 is its sign, and 1 the gradient itself.
+        evenness: How far the gradient's energy is evened out between regions, from 0 to 1.
+        background: The step's length away from the objects still shown, as a share of that on them.
+        overlap_weight: Weight of a candidate's IoU with its object, against its logits.
+    """
+
     name = "lgp-fast"
 
-    steps: int = 12
+    steps: int = _USUAL_STEPS
     overtime: float = 2.0
-    step_size: float = 0.45
-    growth: float = 1.0
-    late: float = 1.25
-    decay: float = 0.92
+    step_size: float = 0.38
+    overtime_growth: float = 1.12
+    decay: float = 0.97
     momentum: float = 0.3
     power: float = 0.6
     evenness: float = 0.25
     background: float = 0.6
     overlap_weight: float = 3.0
-    overlap_slack: float = 0.08
-    focus: float = 1.0
-    slack: float = 1.0
-    up: float = 1.0
-    down: float = 1.0
-    crowd: float = 0.0
-    polish: int = 0
-    shrink: float = 0.6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(
+            positive=("steps", "step_size", "decay", "power", "background"),
+            not_negative=("momentum", "evenness", "overlap_weight"),
+        )
+        if not 1 <= min(self.overtime, self.overtime_growth) <= max(self.overtime, self.overtime_growth) < 100:
+            raise InputError("overtime and overtime_growth must be from 1 to 100")
+        if max(self.decay, self.momentum, self.power, self.evenness, self.background) > 1:
+            raise InputError("decay, momentum, power, evenness and background must be at most 1")
 
     def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
         return _FastSearch(self, victim, clean, objects)
@@ -45,38 +75,41 @@ class _FastSearch(Search):
     def __init__(self, settings: LGPFast, victim: Victim, clean: Tensor, objects: Objects) -> None:
         super().__init__(victim, clean, objects)
         self.settings = settings
-        self.shaper = Shaper(
-            objects.boxes,
-            (clean.shape[1], clean.shape[2]),
-            settings.power,
-            settings.evenness,
-            settings.background,
-        )
+        size = clean.shape[1], clean.shape[2]
+        self.shape = Shaper(objects.boxes, size, settings.power, settings.evenness, settings.background)
         self.velocity = torch.zeros_like(clean)
-        self.weights = clean.new_ones(len(objects))
-        self.size = settings.step_size
+        pace = _USUAL_STEPS / settings.steps
+        self.planned = self.length = settings.step_size * pace**0.75
+        self.decay, self.growth = settings.decay**pace, settings.overtime_growth**pace
 
     def loss(self, found: Candidates) -> Tensor | None:
-        s = self.settings
         exposure = Exposure.of(self.pool(found), self.objects, self.victim)
         visibility = exposure.visibility()
         self.remember(visibility)
         self.shown = visibility > 0
-        self.targets = self.targets or len(exposure.owners)
-        self.done = self.passes >= (s.polish if self.succeeded else s.steps * s.overtime)
-        if self.done or not self.shown.any():
+        if self.passes == 1:
+            self.targets = int((exposure.overlap > 0).sum())
+        # A step needs a later pass to show its worth, unless it is the only one.
+        if self.succeeded or self.passes >= max(2, self.settings.steps * self.settings.overtime):
             return None
-        self.weights = (self.weights * torch.where(self.shown, s.up, s.down)).clamp(0.1, 10)
-        return hiding_loss(exposure, self.weights, s.overlap_weight, s.overlap_slack, s.focus, s.slack)
+        loss, self.to_go = hiding_loss(exposure, self.settings.overlap_weight)
+        return loss
 
     def step(self, gradient: Tensor | None) -> None:
-        s = self.settings
-        if self.done:
-            return
         if gradient is None:
-            self.change, self.size = self.change * s.shrink, self.size * s.shrink
+            self.done = True
             return
-        self.velocity = self.shaper(gradient, self.shown).add_(self.velocity, alpha=s.momentum)
-        size = self.size * float(self.shown.sum()) ** s.crowd
-        self.change = s.feasible(self.clean, (self.change * s.decay).sub_(self.velocity, alpha=size))
-        self.size *= s.growth if self.passes < s.steps or self.succeeded else s.late
+        direction = self.shape(gradient, self.shown)
+        linear = float(self.to_go / torch.dot(gradient.flatten(), direction.flatten()))
+        planned = self.planned * float(self.shown.sum()) ** _CROWD_EXPONENT
+        self.length = max(planned, min(_LINEAR_SHARE * linear, _MOST_GROWTH * self.length))
+        if (budget := self.settings.bound) is not None:
+            rms = float(direction.norm()) / direction.numel() ** 0.5
+            self.length = min(self.length, _BUDGET_SHARE * budget.rms / rms)
+        if self.passes >= self.settings.steps:
+            self.planned *= self.growth
+
+        self.velocity = direction.add_(self.velocity, alpha=self.settings.momentum)
+        self.change = self.settings.feasible(
+            self.clean, (self.change * self.decay).sub_(self.velocity, alpha=self.length)
+        )
