@@ -13,7 +13,7 @@ from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, Victim
 
-# The plan that step_size and decay are given for. Another plan scales both.
+# The plan that step_size and overtime_growth are given for. Another plan scales both.
 _USUAL_STEPS = 12
 # Objects share each step, so it grows, slowly, with the number still shown.
 _CROWD_EXPONENT = 0.15
@@ -35,7 +35,6 @@ class LGPFast(GradientAttack):
         overtime: An image that resists gets up to this many times ``steps``.
         step_size: In grey levels RMS where the step acts, for a plan of 12 steps.
         overtime_growth: Factor on the step size at each pass beyond the plan.
-        decay: Factor on the perturbation at each step, for a plan of 12 steps.
         momentum: The share of each step that is carried into the next.
         power: Exponent on the gradient's magnitudes: 0 is its sign, and 1 the gradient itself.
         evenness: How far the gradient's energy is evened out between regions, from 0 to 1.
@@ -47,25 +46,24 @@ class LGPFast(GradientAttack):
 
     steps: int = _USUAL_STEPS
     overtime: float = 2.0
-    step_size: float = 0.38
+    step_size: float = 0.36
     overtime_growth: float = 1.12
-    decay: float = 0.97
     momentum: float = 0.3
-    power: float = 0.6
-    evenness: float = 0.25
+    power: float = 0.75
+    evenness: float = 0.35
     background: float = 0.6
-    overlap_weight: float = 3.0
+    overlap_weight: float = 2.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(
-            positive=("steps", "step_size", "decay", "power", "background"),
+            positive=("steps", "step_size", "power", "background"),
             not_negative=("momentum", "evenness", "overlap_weight"),
         )
         if not 1 <= min(self.overtime, self.overtime_growth) <= max(self.overtime, self.overtime_growth) < 100:
             raise InputError("overtime and overtime_growth must be from 1 to 100")
-        if max(self.decay, self.momentum, self.power, self.evenness, self.background) > 1:
-            raise InputError("decay, momentum, power, evenness and background must be at most 1")
+        if max(self.momentum, self.power, self.evenness, self.background) > 1:
+            raise InputError("momentum, power, evenness and background must be at most 1")
 
     def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
         return _FastSearch(self, victim, clean, objects)
@@ -79,8 +77,10 @@ class _FastSearch(Search):
         self.shape = Shaper(objects.boxes, size, settings.power, settings.evenness, settings.background)
         self.velocity = torch.zeros_like(clean)
         pace = _USUAL_STEPS / settings.steps
-        self.planned = self.length = settings.step_size * pace**0.75
-        self.decay, self.growth = settings.decay**pace, settings.overtime_growth**pace
+        # Short steps waste less, so a longer plan needs less than its share of the distance.
+        self.planned = self.length = settings.step_size * min(pace, pace**1.6)
+        self.linear_share = _LINEAR_SHARE * min(pace, 1)
+        self.growth = settings.overtime_growth**pace
 
     def loss(self, found: Candidates) -> Tensor | None:
         exposure = Exposure.of(self.pool(found), self.objects, self.victim)
@@ -99,17 +99,18 @@ class _FastSearch(Search):
         if gradient is None:
             self.done = True
             return
-        direction = self.shape(gradient, self.shown)
+        budget = self.settings.bound
+        # Under an L-inf bound every pixel's allowance is free, and any that is left unused is strength lost.
+        free = budget is not None and budget.kind == "linf"
+        direction = gradient.sign() if free else self.shape(gradient, self.shown)
         linear = float(self.to_go / torch.dot(gradient.flatten(), direction.flatten()))
         planned = self.planned * float(self.shown.sum()) ** _CROWD_EXPONENT
-        self.length = max(planned, min(_LINEAR_SHARE * linear, _MOST_GROWTH * self.length))
-        if (budget := self.settings.bound) is not None:
+        self.length = max(planned, min(self.linear_share * linear, _MOST_GROWTH * self.length))
+        if budget is not None:
             rms = float(direction.norm()) / direction.numel() ** 0.5
             self.length = min(self.length, _BUDGET_SHARE * budget.rms / rms)
         if self.passes >= self.settings.steps:
             self.planned *= self.growth
 
         self.velocity = direction.add_(self.velocity, alpha=self.settings.momentum)
-        self.change = self.settings.feasible(
-            self.clean, (self.change * self.decay).sub_(self.velocity, alpha=self.length)
-        )
+        self.change = self.settings.feasible(self.clean, self.change.sub(self.velocity, alpha=self.length))
