@@ -196,4 +196,7 @@ def _merged(earlier: Choice, value: Any, what: str) -> Choice:
 def _listed(value: Any) -> list[str]:
     if value is None:
         return []
-    return [str(each) for each in value] if isinstance(value, list) else [str(value)]
+    values = value if isinstance(value, list) else [value]
+    if any(each is None or isinstance(each, bool | dict) for each in values):
+        raise InputError(f"expected names, but YAML reads {value}; put words such as no, on and null in quotes")
+    return [str(each) for each in values]

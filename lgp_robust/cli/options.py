@@ -74,7 +74,7 @@ def flag(name: str) -> str:
 
 def _class_names(given: list[str] | str) -> list[str]:
     names = [given] if isinstance(given, str) else list(given)
-    if len(names) == 1 and Path(names[0]).suffix in (".txt", ".names"):
+    if len(names) == 1 and Path(names[0]).suffix.lower() in (".txt", ".names"):
         try:
             names = Path(names[0]).read_text(encoding="utf-8-sig").splitlines()
         except (OSError, UnicodeDecodeError) as error:

@@ -13,7 +13,7 @@ from lgp_robust.boxes import HORIZONTAL, BoxType
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Detections, Objects, Target, from_bytes, to_bytes
 from lgp_robust.victims.candidates import Candidates
-from lgp_robust.victims.strides import sound_norm_gradients
+from lgp_robust.victims.gradients import sound_norm_gradients
 
 Resize = Literal["model", "none"]
 Images = Sequence[Tensor] | Tensor

@@ -1,7 +1,7 @@
 """Query-based detectors from Hugging Face transformers, with softmax (DETR) or sigmoid (Deformable DETR) heads."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from lgp_robust.structures import Detections, Objects, to_bytes
 from lgp_robust.victims.base import Losses, TrainableVictim, straight_through
 from lgp_robust.victims.candidates import Candidates
 from lgp_robust.victims.checkpoint import load_weights, read_checkpoint, weights_in
+from lgp_robust.victims.gradients import WholeGradient
 from lgp_robust.victims.loading import Source
 
 # The decoders of the other families refine boxes as they go, which needs full precision.
@@ -39,7 +40,8 @@ class HuggingFaceVictim(TrainableVictim):
 
     def forward(self, images: Tensor) -> list[Candidates]:
         inputs, (height, width) = self._inputs(images)
-        outputs = self.model(**inputs)
+        with nullcontext() if self.model.config.model_type in _SOFTMAX_FAMILIES else WholeGradient():
+            outputs = self.model(**inputs)
         boxes = HORIZONTAL.rescale(box_convert(outputs.pred_boxes.float(), "cxcywh", "xyxy"), width, height)
         softmax = outputs.logits.shape[-1] == len(self.classes) + 1
         return [

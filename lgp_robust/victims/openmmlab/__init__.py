@@ -7,7 +7,7 @@ from typing import Any
 from lgp_robust.errors import InputError
 from lgp_robust.victims.base import Victim
 from lgp_robust.victims.loading import Source
-from lgp_robust.victims.openmmlab import catalogue, config, weights
+from lgp_robust.victims.openmmlab import banners, catalogue, config, weights  # noqa: F401
 from lgp_robust.victims.openmmlab.dense import DenseVictim, RefinedDenseVictim
 from lgp_robust.victims.openmmlab.pipeline import Pipeline
 from lgp_robust.victims.openmmlab.query import DetrVictim, SparseVictim

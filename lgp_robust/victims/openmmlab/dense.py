@@ -9,7 +9,7 @@ from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 
 from lgp_robust.victims.candidates import Candidates
-from lgp_robust.victims.openmmlab.patches import WholeGradient
+from lgp_robust.victims.gradients import WholeGradient
 from lgp_robust.victims.openmmlab.victim import OpenMMLabVictim, activation_of, lookup
 
 # One image's ``[channels, H, W]`` map, or its priors, for each level of the pyramid.

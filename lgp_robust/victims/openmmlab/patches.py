@@ -12,7 +12,6 @@ import mmcv.ops
 import torch
 from mmdet.utils import reduce_mean
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from lgp_robust.victims.openmmlab import ops
 
@@ -108,18 +107,3 @@ def uses(module: nn.Module, *packages: str) -> bool:
 def steerable_convolutions(modules: Iterable[nn.Module]) -> list[nn.Module]:
     """ReDet's e2cnn convolutions."""
     return [module for module in modules if type(module).__name__ == "R2Conv"]
-
-
-class WholeGradient(TorchFunctionMode):
-    """Within it, ``detach`` leaves computed tensors attached.
-
-    Heads detach or damp their own intermediate boxes to steady training. The output still depends on those
-    boxes, so an attack that obeyed would follow the wrong gradient.
-    """
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is Tensor.detach and args[0].grad_fn is not None:
-            return args[0]
-        return func(*args, **(kwargs or {}))

@@ -7,7 +7,7 @@ from mmdet.structures.bbox import bbox2roi, bbox_cxcywh_to_xyxy
 from torch import Tensor
 
 from lgp_robust.victims.candidates import Candidates
-from lgp_robust.victims.openmmlab.patches import WholeGradient
+from lgp_robust.victims.gradients import WholeGradient
 from lgp_robust.victims.openmmlab.victim import OpenMMLabVictim, activation_of, lookup
 
 
