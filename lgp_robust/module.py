@@ -89,11 +89,9 @@ class RobustnessModule(LightningModule):
         for sample in _samples(batch):
             if sample.failure is None:
                 try:
-                    detections = self._clean_and_attacked(sample)
+                    self.scoreboard.add(sample, *self._clean_and_attacked(sample))
                 except Exception as error:  # noqa: BLE001 - the other images go on, and the epoch's end raises
                     sample.failure = describe(error)
-                else:
-                    self.scoreboard.add(sample, *detections)
             if sample.failure is not None:
                 self.scoreboard.add_failure(sample.name, sample.failure)
 

@@ -48,6 +48,11 @@ class Budget:
         """The root mean square, in levels, of a perturbation that uses the whole budget."""
         return self.value if self.kind == "linf" else 255 * math.pow(10, -self.value / 20)
 
+    @property
+    def longest_step(self) -> float:
+        """In levels RMS. A longer one would wipe out the earlier steps; this one still rounds to a change."""
+        return 0.6 * self.rms
+
     def project(self, change: Tensor) -> Tensor:
         """The nearest change, in levels, that is within the budget once it is rounded."""
         if self.kind == "linf":

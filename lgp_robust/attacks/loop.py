@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lgp_robust.attacks.base import Attack, Perturbation
-from lgp_robust.attacks.exposure import MATCH_IOU
+from lgp_robust.attacks.exposure import MATCH_IOU, Exposure
 from lgp_robust.errors import AttackError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, TwoStageVictim, Victim
@@ -40,6 +40,7 @@ class Search(ABC):
         self.passes = 0
         self.targets = 0
         self.moved = False
+        self._pool_size = max(1000, 10 * len(objects))
         self.done = False
         self._best: tuple[tuple[float, float], Tensor] | None = None
 
@@ -57,10 +58,23 @@ class Search(ABC):
         return self.change.round().add_(self.clean).div_(255)
 
     def pool(self, found: Candidates) -> Candidates:
-        """The best-scoring candidates. The rest of a dense head's cannot reach the final detections."""
-        return found.top(max(1000, 10 * len(self.objects)))
+        """The best-scoring candidates, which spares the work on most of a dense head's."""
+        return found.top(self._pool_size)
 
-    def remember(self, visibility: Tensor) -> None:
+    def expose(self, found: Candidates) -> tuple[Exposure, Tensor]:
+        """Measure and remember the present change. Returns its exposure, and which objects are still shown.
+
+        A crowd can fill the pool, so nothing passes for success until the pool holds all that could be reported.
+        """
+        while True:
+            exposure = Exposure.of(self.pool(found), self.objects, self.victim)
+            visibility = exposure.visibility()
+            if visibility.any() or self._pool_size >= (found.best_scores >= self.victim.min_score).sum():
+                self._remember(visibility)
+                return exposure, visibility > 0
+            self._pool_size *= 4
+
+    def _remember(self, visibility: Tensor) -> None:
         """Keep the present change if it is the best so far: the least visible objects, then the least energy."""
         left = float(visibility.sum())
         if self._best is None or left <= self._best[0][0]:
@@ -118,9 +132,11 @@ class GradientAttack(Attack):
         return [self._answer(search) for search in searches]
 
     def _answer(self, search: Search) -> Perturbation:
-        """An image for which no step was taken has to be one where the detector finds nothing."""
-        if search.moved or not search.still_detected(_CONFIDENT):
+        """An image that is left unchanged has to be one where the detector finds nothing."""
+        if search.result.round().any() or not search.still_detected(_CONFIDENT):
             return Perturbation(search.result, search.passes, search.targets)
+        if search.moved and not search.succeeded:
+            raise AttackError("the perturbation rounds to nothing; give the attack more steps, or a larger budget")
         if not self.quick:
             raise AttackError(
                 "the detector finds objects that none of its candidates shows, so the attack has nothing to aim at; "

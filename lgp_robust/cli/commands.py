@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from lgp_robust.cli.arguments import parse
-from lgp_robust.errors import InputError, LgpRobustError
+from lgp_robust.errors import AttackError, InputError, LgpRobustError
 
 _CHECK_OPTIONS = ("checkpoint", "trust_checkpoint", "classes", "resize", "data", "images", "split")
 _IMAGES_TO_CHOOSE_FROM = 4
@@ -37,16 +37,25 @@ def evaluate(words: Sequence[str]) -> None:
         )
     ]
     from lgp_robust.cli.evaluation import is_main_process, run
+    from lgp_robust.module import IncompleteRunError
     from lgp_robust.results.terminal import print_results
 
     root = request.options.out or _new_folder(attacks[0].name, is_main_process())
     console = Console(highlight=False, quiet=not is_main_process())
+    failures = []
     for attack in attacks:
         label = attack.name if attack.bound is None else f"{attack.name}-{attack.bound.kind}{attack.bound.value:g}"
         out = root / label if len(attacks) > 1 else root
-        results = run(request.model.names[0], request.model.options, attack, replace(request.options, out=out))
-        print_results(results, console)
+        try:
+            results = run(request.model.names[0], request.model.options, attack, replace(request.options, out=out))
+        except IncompleteRunError as error:
+            results = error.results
+            failures.append(f"{label}: {error}")
+        if results.images:
+            print_results(results, console)
         console.print(Text(f"Results are in {out}"), soft_wrap=True)
+    if failures:
+        raise AttackError("\n".join(failures))
 
 
 def check(words: Sequence[str]) -> None:

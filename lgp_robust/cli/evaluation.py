@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies import DDPStrategy
 
 from lgp_robust.attacks import Attack
 from lgp_robust.callbacks import AttackCallback, ImageExport
@@ -87,7 +89,7 @@ def run(
     if options.out is not None and is_main_process():
         folder.prepare(options.out, config, [record.path for record in dataset.records], options.save_images)
 
-    with _quiet_lightning(), _back_on_its_device(victim), suppress(IncompleteRunError):
+    with _quiet_lightning(), _left_as_found(victim), suppress(IncompleteRunError):
         _trainer(callbacks, options.devices).test(
             module, DetectionDataModule(dataset, options.batch_size), verbose=False
         )
@@ -100,6 +102,9 @@ def run(
     )
     if options.out is not None and is_main_process():
         results.save(options.out / folder.RESULTS)
+    if not is_main_process():
+        # Lightning kills the main process, which has the results to write, as soon as another exits with an error.
+        return results
     if results.failures:
         raise IncompleteRunError(results)
     if results.nothing_to_attack == results.images:
@@ -122,6 +127,8 @@ def _trainer(callbacks: list[Callback], devices: int) -> Trainer:
         # Not "auto": Apple's GPUs lack the float64 that the metrics use.
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
         devices=devices,
+        # Processes meet only at the end, where one may wait for hours.
+        strategy=DDPStrategy(timeout=timedelta(days=7)) if devices > 1 else "auto",
         # Without this, a SLURM or MPI job around the run would be taken for its own cluster.
         plugins=[LightningEnvironment()],
         callbacks=callbacks,
@@ -134,13 +141,20 @@ def _trainer(callbacks: list[Callback], devices: int) -> Trainer:
 
 
 @contextmanager
-def _back_on_its_device(victim: Victim) -> Iterator[None]:
-    """Lightning leaves every model on the CPU."""
+def _left_as_found(victim: Victim) -> Iterator[None]:
+    """Lightning clears gradients, leaves every model on the CPU, and after an error leaves it in evaluation mode."""
     device = next((parameter.device for parameter in victim.parameters()), None)
+    modes = [(module, module.training) for module in victim.modules()]
+    states = [(parameter, parameter.requires_grad, parameter.grad) for parameter in victim.parameters()]
+    victim.zero_grad()
     try:
         yield
     finally:
         victim.to(device)
+        for module, training in modes:
+            module.training = training
+        for parameter, requires_grad, gradient in states:
+            parameter.requires_grad, parameter.grad = requires_grad, gradient
 
 
 @contextmanager

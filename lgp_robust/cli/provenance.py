@@ -61,7 +61,7 @@ def identity(victim: Victim, attack: Attack, settings: Mapping[str, Any], result
         settings["attack"],
         attack.version,
         model_options,
-        victim.classes,
+        [victim.classes, victim.min_score, victim.max_detections, repr(victim.configuration())],
         sorted(image["digest"] for image in results.per_image.values()),
     ]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
@@ -73,6 +73,8 @@ def identity(victim: Victim, attack: Attack, settings: Mapping[str, Any], result
 
 def notes(victim: Victim, dataset: Dataset, attack: Attack, results: Results) -> tuple[str, ...]:
     found = list(dataset.notes)
+    if results.failures:
+        found.append(f"INCOMPLETE: {len(results.failures)} images failed, and are in none of these figures")
     if results.labels == "model":
         found.append(
             f"the images have no labels, so the model's clean detections at score {results.threshold:g} or more "

@@ -43,14 +43,23 @@ class PerImageMetric(Metric, Generic[Record]):
         entry = f"~{len(self.packed):012d}-{uuid.uuid4()}" if name is None else name, record
         self.packed.append(torch.frombuffer(bytearray(pickle.dumps(entry)), dtype=torch.uint8))
 
+    def forget(self, name: str) -> None:
+        """Drop the latest record, if it is this image's."""
+        if self.packed and _unpacked(self.packed[-1])[0] == name:
+            self.packed.pop()
+
     def records(self) -> dict[str, Record]:
         """The records of all processes, sorted by name. Every process must call it."""
-        entries = [pickle.loads(each.cpu().numpy().tobytes()) for each in self.packed]
+        entries = [_unpacked(each) for each in self.packed]
         if distributed.is_available() and distributed.is_initialized():
             gathered: list[Any] = [None] * distributed.get_world_size()
             distributed.all_gather_object(gathered, entries)
             entries = [entry for part in gathered for entry in part]
         return dict(sorted(dict(reversed(entries)).items()))
+
+
+def _unpacked(record: Tensor) -> Any:
+    return pickle.loads(record.cpu().numpy().tobytes())
 
 
 def _numbers(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Tensor]:

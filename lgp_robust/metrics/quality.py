@@ -73,7 +73,7 @@ def distortion(clean: Tensor, adversarial: Tensor, objects: Objects) -> Distorti
     side = min(height, width)
     return Distortion(
         psnr=10 * math.log10(255**2 * clean.numel() / energy),
-        psnr_b=_finite(peak_signal_noise_ratio_with_blocked_effect(after, before, 255.0))
+        psnr_b=_finite(peak_signal_noise_ratio_with_blocked_effect(after, before, data_range=255.0))
         if side >= _PSNR_B_SIDE
         else None,
         iw_ssim=_iw_ssim(before, after) if side >= _IW_SSIM_SIDE else None,

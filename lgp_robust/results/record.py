@@ -75,4 +75,6 @@ class Results:
             f"    {json.dumps(name)}: {json.dumps(row, allow_nan=False, separators=(',', ':'))}"
             for name, row in self.per_image.items()
         )
-        path.write_text(f'{head[:-2]},\n  "per_image": {{\n{rows}\n  }}\n}}\n', encoding="utf-8")
+        draft = path.with_name(f".{path.name}")
+        draft.write_text(f'{head[:-2]},\n  "per_image": {{\n{rows}\n  }}\n}}\n', encoding="utf-8")
+        draft.replace(path)

@@ -75,6 +75,10 @@ class Scoreboard(nn.Module):
         self.register.update(sample.name, _Entry(None, digest.hexdigest()[:16], sample.model_labelled))
 
     def add_failure(self, name: str, cause: str) -> None:
+        """Also takes the image out of any metric that had scored it before the failure."""
+        for metric in self.children():
+            assert isinstance(metric, PerImageMetric)
+            metric.forget(name)
         self.register.update(name, _Entry(cause))
 
     def reset(self) -> None:

@@ -82,6 +82,10 @@ class Victim(nn.Module, ABC):
         """
         return ()
 
+    def configuration(self) -> object:
+        """Whatever decides the detections besides the weights. Its ``repr`` enters a run's identity."""
+        return None
+
     def candidates(self, images: Images) -> list[Candidates]:
         """Each image's raw predictions, differentiable where the images require gradients."""
         with self.evaluating(), sound_norm_gradients(self):

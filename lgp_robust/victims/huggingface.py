@@ -1,5 +1,6 @@
 """Query-based detectors from Hugging Face transformers, with softmax (DETR) or sigmoid (Deformable DETR) heads."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -30,6 +31,8 @@ class HuggingFaceVictim(TrainableVictim):
     def __init__(self, model: Any, processor: Any, classes: Sequence[str], resize: bool) -> None:
         config = model.config
         cap = getattr(config, "num_queries", None) or getattr(config, "num_detection_tokens", None)
+        if top_k := inspect.signature(processor.post_process_object_detection).parameters.get("top_k"):
+            cap = top_k.default or cap
         super().__init__(classes, HORIZONTAL, cap, resizes=resize and processor.do_resize)
         self.model = model
         self.processor = processor
@@ -82,6 +85,9 @@ class HuggingFaceVictim(TrainableVictim):
         classes, boxes = total("loss_ce", "loss_vfl", "loss_mal"), total("loss_bbox", "loss_giou")
         return Losses(classes, boxes, outputs.loss - classes - boxes)
 
+    def configuration(self) -> object:
+        return self.processor.to_json_string()
+
     def trunk(self) -> Sequence[nn.Module]:
         names = ["backbone", "encoder"] + ["decoder"] * (self.model.config.model_type in _PLAIN_DECODERS)
         return [getattr(self.model.base_model, name) for name in names if hasattr(self.model.base_model, name)]
@@ -89,8 +95,9 @@ class HuggingFaceVictim(TrainableVictim):
     def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], tuple[int, int]]:
         """The model's arguments, and the frame in the images' pixels that its 0..1 boxes refer to."""
         pixels = to_bytes(images) if images.is_floating_point() else images
+        # On a GPU the processor would resize in floats, and differ by a level from what it gives for a file.
         encoded = self.processor(
-            images=list(pixels), input_data_format="channels_first", return_tensors="pt", **self._overrides
+            images=list(pixels.cpu()), input_data_format="channels_first", return_tensors="pt", **self._overrides
         )
         values, mask = encoded["pixel_values"].to(images.device), encoded.get("pixel_mask")
         if images.requires_grad:

@@ -41,7 +41,8 @@ class QuickPasses:
         if not trunk or any(p.dtype != torch.float32 for part in trunk for p in part.parameters()):
             return
         convolutions = [module for part in trunk for module in part.modules() if _is_plain_convolution(module)]
-        if victim not in _FOLDS:
+        # Lightning swaps norms for synchronised ones when training starts.
+        if victim not in _FOLDS or not set(_FOLDS[victim].values()) <= set(victim.modules()):
             _FOLDS[victim] = _trace_folds(victim, image[:, :_PROBE_SIZE, :_PROBE_SIZE])
         dtype = torch.bfloat16 if has_bfloat16(image.device) else torch.float32
         with victim.evaluating(), torch.no_grad():

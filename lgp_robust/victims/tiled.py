@@ -76,6 +76,9 @@ class TiledVictim(Victim):
             for left, top, right, bottom in self.views(size)
         )
 
+    def configuration(self) -> object:
+        return self.victim.configuration()
+
     def trunk(self) -> Sequence[nn.Module]:
         return self.victim.trunk()
 

@@ -130,6 +130,23 @@ def test_candidates_that_are_not_what_is_scored_fail(attack):
         attack(victim, [image], [objects])
 
 
+def test_an_object_is_attacked_though_a_thousand_others_score_higher(attack):
+    image, objects = scene(size=(35 * CELL, 35 * CELL), count=1)
+    crowd = image.clone()
+    crowd[0] += 20 / 255
+    image = torch.where(objects.box_type.mask(objects.boxes, image.shape[1:]), image, crowd)
+    victim = Toy()
+    victim.max_detections = 2000
+    assert hits(victim, image, objects) == 1
+    assert hits(victim, attack(victim, [image], [objects])[0], objects) == 0
+
+
+def test_a_perturbation_that_rounds_to_nothing_fails():
+    image, objects = scene()
+    with pytest.raises(AttackError, match="rounds to nothing"):
+        LGP(steps=1, learning_rate=1e-3)(Toy(), [image], [objects])
+
+
 def test_ignored_objects_and_empty_images_are_left_alone(attack):
     image, objects = scene()
     crowds = {"boxes": objects.boxes, "labels": objects.labels, "iscrowd": torch.ones(2)}

@@ -13,6 +13,7 @@ from torchvision.transforms.functional import to_tensor
 import lgp_robust
 from lgp_robust.cli import main
 from lgp_robust.errors import InputError
+from lgp_robust.metrics import quality
 from tests import toy
 
 ROOT = Path(__file__).parents[2]
@@ -126,6 +127,14 @@ def test_one_bad_image_is_listed_and_the_rest_are_finished(evaluate, tmp_path, c
     assert sorted(pngs(tmp_path / "out")) == ["0.png", "2.png"]
 
 
+def test_an_image_that_cannot_be_measured_costs_neither_the_others_nor_later_runs(evaluate, tmp_path, monkeypatch):
+    measure = quality.distortion
+    monkeypatch.setattr(quality, "distortion", lambda *pair: measure(*pair) if pair[0].shape[1] == 48 else 1 / 0)
+    evaluate("--attack", "noise", "--budget", "linf:1", "--budget", "linf:2", status=2)
+    results = json.loads((tmp_path / "out/noise-linf2/results.json").read_text())
+    assert (len(results["failures"]), results["images"], results["clean"]["objects"]) == (3, 2, 4)
+
+
 def test_an_image_without_objects_is_scored_and_counted(evaluate, tmp_path):
     results = evaluate(data=toy.write_coco(tmp_path / "some", {"a.png": toy.scene(), "b.png": toy.scene(count=0)}))
     assert (results["images"], results["nothing_to_attack"], results["quality"]["unchanged"]) == (2, 1, 1)
@@ -212,6 +221,7 @@ def test_evaluate_takes_a_model_object_leaves_it_as_found_and_writes_nothing(toy
     (empty := tmp_path / "empty").mkdir()
     monkeypatch.chdir(empty)
     victim = toy.Toy().train()
+    victim.body[0].bias.grad = victim.body[0].bias.detach().clone()
     before = toy.snapshot(victim)
     results = lgp_robust.evaluate(victim, toy_data, attack=lgp_robust.LGP(steps=20), budget="linf:4")
     assert (results.clean.map50, results.adversarial.map50, results.quality.linf) == (1, 0, 4)

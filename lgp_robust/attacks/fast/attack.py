@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lgp_robust.attacks.exposure import Exposure
 from lgp_robust.attacks.fast.direction import Shaper
 from lgp_robust.attacks.fast.loss import hiding_loss
 from lgp_robust.attacks.loop import GradientAttack, Search
@@ -22,8 +21,8 @@ _CROWD_EXPONENT = 0.15
 _LINEAR_SHARE = 0.5
 # The most that this rule may lengthen the step from one pass to the next.
 _MOST_GROWTH = 2.0
-# The most of a budget that one step may take; more would wipe out the earlier steps.
-_BUDGET_SHARE = 0.5
+# A shorter step along the gradient's sign would round to nothing.
+_SHORTEST_SIGN_STEP = 0.51
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,10 +82,7 @@ class _FastSearch(Search):
         self.growth = settings.overtime_growth**pace
 
     def loss(self, found: Candidates) -> Tensor | None:
-        exposure = Exposure.of(self.pool(found), self.objects, self.victim)
-        visibility = exposure.visibility()
-        self.remember(visibility)
-        self.shown = visibility > 0
+        exposure, self.shown = self.expose(found)
         if self.passes == 1:
             self.targets = int((exposure.overlap > 0).sum())
         # A step needs a later pass to show its worth, unless it is the only one.
@@ -108,7 +104,7 @@ class _FastSearch(Search):
         self.length = max(planned, min(self.linear_share * linear, _MOST_GROWTH * self.length))
         if budget is not None:
             rms = float(direction.norm()) / direction.numel() ** 0.5
-            self.length = min(self.length, _BUDGET_SHARE * budget.rms / rms)
+            self.length = min(max(self.length, _SHORTEST_SIGN_STEP * free), budget.longest_step / rms)
         if self.passes >= self.settings.steps:
             self.planned *= self.growth
 

@@ -1,12 +1,13 @@
 """LGP as published (Li, Xu, Ding and Xia, arXiv 2307.12342): its settings, and Algorithm 1."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import get_args
 
 import torch
 from torch import Tensor
 
-from lgp_robust.attacks.exposure import MATCH_IOU, Exposure
+from lgp_robust.attacks.exposure import MATCH_IOU
 from lgp_robust.attacks.lgp import attacker
 from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, track
 from lgp_robust.attacks.lgp.limiter import Limiter
@@ -28,7 +29,7 @@ class LGP(GradientAttack):
 
     Attributes:
         steps: The most iterations per image (I_0).
-        learning_rate: Adamax's, in units of 57.6 grey levels.
+        learning_rate: Adamax's, in units of 57.6 grey levels. A budget caps it.
         attack_weight: Weight of the attack loss (lambda_1).
         distance_weight: Weight of the distance to the clean image (lambda_2).
         targets_by_iou: Targets per object chosen by overlap (N_i).
@@ -138,7 +139,8 @@ class _LGPSearch(Search):
         size = clean.shape[1], clean.shape[2]
         self.limiter = Limiter(objects.boxes, size, settings.foreground_scale, settings.heat_scale)
         self.perturbation = torch.zeros_like(clean)  # gamma, in units of _UNIT levels
-        self.optimizer = torch.optim.Adamax([self.perturbation], lr=settings.learning_rate)
+        longest = settings.bound.longest_step / _UNIT if settings.bound else math.inf
+        self.optimizer = torch.optim.Adamax([self.perturbation], lr=min(settings.learning_rate, longest))
         self.steps = 0
         self.distance_weight = settings.distance_weight
         # The boxes and owners of the original targets; None asks for a new assignment.
@@ -147,9 +149,9 @@ class _LGPSearch(Search):
     def loss(self, found: Candidates) -> Tensor | None:
         self.steps += 1
         if self.proposals is None:
-            found = self.pool(found)
             with torch.no_grad():
-                self.remember(Exposure.of(found, self.objects, self.victim).visibility())
+                self.expose(found)
+            found = self.pool(found)
         rows, owners = self._targets(found)
         targets, object_boxes = found[rows], self.objects.boxes[owners]
         if self.steps >= _ADAPTOR_STARTS:

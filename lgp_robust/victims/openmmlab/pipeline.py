@@ -31,6 +31,9 @@ class Pipeline:
             self._add(dict(step), resize)
         self.resizes = any(isinstance(transform, transforms.Resize) for transform in self._transforms)
 
+    def __repr__(self) -> str:
+        return f"Pipeline({self._transforms}, as_float={self._as_float})"
+
     def _add(self, arguments: dict[str, Any], resize: Resize) -> None:
         arguments.pop("_scope_", None)
         kind = arguments.pop("type")

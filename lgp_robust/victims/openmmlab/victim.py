@@ -85,6 +85,9 @@ class OpenMMLabVictim(TrainableVictim):
                 other = other + value
         return Losses(classes, boxes, other)
 
+    def configuration(self) -> object:
+        return self.model.test_cfg, self.pipeline
+
     def trunk(self) -> Sequence[nn.Module]:
         parts = [getattr(self.model, name, None) for name in ("backbone", "neck", "encoder")]
         for name, head in self.model.named_children():
