@@ -1,6 +1,7 @@
 """Measure how easily an object detector is blinded. Names are imported on first use, to start quickly."""
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from lgp_robust.victims import Candidates as Candidates
     from lgp_robust.victims import Victim as Victim
     from lgp_robust.victims import load_victim as load_victim
+
+# In the repository's own folder this source hides an installed copy, which is where callbacks and configs then are.
+__path__ = pkgutil.extend_path(__path__, __name__)
 
 _HOMES = {
     "LGP": "attacks",

@@ -37,7 +37,7 @@ _FORMATS = (
 )
 
 
-def read_dataset(path: Path, *, images: Path | None = None, split: str | None = None) -> Dataset:
+def read_dataset(path: str | Path, *, images: Path | None = None, split: str | None = None) -> Dataset:
     """Read labels and list images. No pixels are decoded: ``Dataset.verify`` does that.
 
     Args:
