@@ -128,7 +128,10 @@ def run() -> None:
 
 
 def memory() -> None:
-    program = "import resource, sys; from lgp_robust.cli import main; main(); print(resource.getrusage(0).ru_maxrss)"
+    # Linux's own record of the peak: getrusage would report this parent's, which a child inherits.
+    program = (
+        "from lgp_robust.cli import main; main(); print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
     for count in (16, 160):
         with tempfile.TemporaryDirectory() as out:
             words = f"evaluate --attack lgp --attack.steps 1 --resize none --limit {count} --save-images"

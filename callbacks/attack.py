@@ -112,5 +112,5 @@ class AttackCallback(Callback):
             tensor, original = self._borrowed.pop()
             tensor.data = original
 
-    on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _give_back
-    on_exception = _give_back
+    on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _give_back  # type: ignore[assignment]
+    on_exception = _give_back  # type: ignore[assignment]

@@ -35,4 +35,4 @@ class ImageExport(Callback):
                 Image.fromarray(pixels).save(draft, "PNG", compress_level=1)
                 draft.replace(path)
 
-    on_test_batch_end = on_validation_batch_end
+    on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]
