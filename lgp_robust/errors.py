@@ -14,5 +14,5 @@ class AttackError(LgpRobustError, RuntimeError):
 
 
 def describe(error: BaseException) -> str:
-    """The error as the user should read it: someone else's needs its type to make sense."""
-    return str(error) if isinstance(error, LgpRobustError) else f"{type(error).__name__}: {error}"
+    """The error as the user should read it: someone else's needs its type to make sense. Never empty."""
+    return str(error) if isinstance(error, LgpRobustError) and str(error) else f"{type(error).__name__}: {error}"

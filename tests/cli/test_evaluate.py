@@ -135,6 +135,15 @@ def test_an_image_that_cannot_be_measured_costs_neither_the_others_nor_later_run
     assert (len(results["failures"]), results["images"], results["clean"]["objects"]) == (3, 2, 4)
 
 
+def test_a_failure_without_a_message_still_fails_the_run(evaluate, monkeypatch):
+    def fail(*_):
+        raise InputError
+
+    monkeypatch.setattr(lgp_robust.LGP, "perturb", fail)
+    results = evaluate(status=2)
+    assert (results["complete"], len(results["failures"])) == (False, 5)
+
+
 def test_an_image_without_objects_is_scored_and_counted(evaluate, tmp_path):
     results = evaluate(data=toy.write_coco(tmp_path / "some", {"a.png": toy.scene(), "b.png": toy.scene(count=0)}))
     assert (results["images"], results["nothing_to_attack"], results["quality"]["unchanged"]) == (2, 1, 1)
