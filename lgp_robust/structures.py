@@ -153,6 +153,12 @@ class Batch:
         return len(self.samples)
 
 
+def require_image(image: Tensor) -> None:
+    """Refuse anything but one floating-point RGB image, channels first."""
+    if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
+        raise InputError(f"images must be floating-point RGB [3, H, W] in 0..1, not {image.dtype} {list(image.shape)}")
+
+
 def to_bytes(image: Tensor) -> Tensor:
     """The 8-bit image that a 0..1 image is saved as."""
     return (image.detach() * 255).round_().clamp_(0, 255).to(torch.uint8)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lgp_robust.attacks.budget import Budget
 from lgp_robust.errors import AttackError, InputError
-from lgp_robust.structures import Cost, Objects, Target, from_bytes, to_bytes
+from lgp_robust.structures import Cost, Objects, Target, from_bytes, require_image, to_bytes
 from lgp_robust.victims import Victim
 from lgp_robust.victims.base import Images
 
@@ -120,8 +120,7 @@ class Attack(ABC):
 
 
 def _in_levels(image: Tensor) -> Tensor:
-    if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
-        raise InputError(f"images must be floating-point RGB [3, H, W], not {image.dtype} {list(image.shape)}")
+    require_image(image)
     low, high = image.aminmax()
     if not (low > -1e-3 and high < 1 + 1e-3):
         raise InputError(f"images must lie in 0..1, without normalisation, but one spans {low:.3g} to {high:.3g}")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lgp_robust.boxes import HORIZONTAL, BoxType
 from lgp_robust.errors import InputError
-from lgp_robust.structures import Detections, Objects, Target, from_bytes, to_bytes
+from lgp_robust.structures import Detections, Objects, Target, from_bytes, require_image, to_bytes
 from lgp_robust.victims.candidates import Candidates
 from lgp_robust.victims.gradients import sound_norm_gradients
 
@@ -198,10 +198,7 @@ def per_size(images: Images, run: Callable[[Tensor, list[int]], Sequence[T]]) ->
     """Call ``run(stack, rows)`` on each group of equal-sized images, and return its results in input order."""
     groups: dict[torch.Size, list[int]] = {}
     for row, image in enumerate(images):
-        if image.ndim != 3 or len(image) != 3 or not image.is_floating_point():
-            raise InputError(
-                f"images must be floating-point RGB [3, H, W] in 0..1, not {image.dtype} {list(image.shape)}"
-            )
+        require_image(image)
         groups.setdefault(image.shape, []).append(row)
     results: dict[int, T] = {}
     for rows in groups.values():
