@@ -16,8 +16,8 @@ from lgp_robust.victims import Candidates, Victim
 _USUAL_STEPS = 12
 # Objects share each step, so it grows, slowly, with the number still shown.
 _CROWD_EXPONENT = 0.15
-# A step is at least this share of the one that would hide everything if the detector were linear. That never binds
-# on a fragile detector, and lets a robust one get steps as large as it needs.
+# A step is at least this share of the one that would hide everything if the detector were linear. That lets a
+# robust detector get steps as large as it needs.
 _LINEAR_SHARE = 0.5
 # The most that this rule may lengthen the step from one pass to the next.
 _MOST_GROWTH = 2.0
@@ -35,7 +35,7 @@ class LGPFast(GradientAttack):
         step_size: In grey levels RMS where the step acts, for a plan of 12 steps.
         overtime_growth: Factor on the step size at each pass beyond the plan.
         momentum: The share of each step that is carried into the next.
-        power: Exponent on the gradient's magnitudes: 0 is its sign, and 1 the gradient itself.
+        power: Exponent on the gradient's magnitudes: near 0 gives its sign, and 1 the gradient itself.
         evenness: How far the gradient's energy is evened out between regions, from 0 to 1.
         background: The step's length away from the objects still shown, as a share of that on them.
         overlap_weight: Weight of a candidate's IoU with its object, against its logits.
