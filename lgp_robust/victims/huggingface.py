@@ -89,8 +89,11 @@ class HuggingFaceVictim(TrainableVictim):
         return self.processor.to_json_string()
 
     def trunk(self) -> Sequence[nn.Module]:
-        names = ["backbone", "encoder"] + ["decoder"] * (self.model.config.model_type in _PLAIN_DECODERS)
-        return [getattr(self.model.base_model, name) for name in names if hasattr(self.model.base_model, name)]
+        base = self.model.base_model
+        # As one part, so that the backbone's large maps, which nothing reads, are not converted on leaving it.
+        if self.model.config.model_type in _PLAIN_DECODERS:
+            return [base]
+        return [getattr(base, name) for name in ("backbone", "encoder") if hasattr(base, name)]
 
     def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], tuple[int, int]]:
         """The model's arguments, and the frame in the images' pixels that its 0..1 boxes refer to."""

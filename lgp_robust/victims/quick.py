@@ -7,12 +7,13 @@ from the model as it was loaded.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -21,6 +22,8 @@ from lgp_robust.victims.base import Victim
 
 _Forwards = dict[nn.Module, Callable[..., Any]]
 _PROBE_SIZE = 320
+# Attention weights per call that are worth holding in memory.
+_SMALL_ATTENTION = 1 << 24
 # Which norm follows which convolution depends on the architecture alone, so it is traced once per victim.
 _FOLDS: WeakKeyDictionary[Victim, dict[nn.Module, nn.Module]] = WeakKeyDictionary()
 
@@ -80,10 +83,27 @@ def _unchanged(features: Tensor) -> Tensor:
 
 
 def _in_trunk(forward: Callable[..., Any], device: torch.device, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
-    with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+    reduced = dtype == torch.bfloat16
+    attention = _PlainAttention() if reduced and device.type == "cpu" else nullcontext()
+    with torch.autocast(device.type, torch.bfloat16, enabled=reduced), attention:
         outputs = forward(*args, **kwargs)
     # mmcv's RoI ops misread channels-last tensors without a word, so none may leave the trunk.
     return tree_map_only(Tensor, _as_usual, outputs)
+
+
+class _PlainAttention(TorchFunctionMode):
+    """On a CPU, two bfloat16 matrix products take half the time of the fused kernel and its backward pass."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.scaled_dot_product_attention and len(args) == 3:
+            query, key, value = args
+            plain = kwargs.get("attn_mask") is None and not any(v for name, v in kwargs.items() if name != "scale")
+            if plain and query[..., 0].numel() * key.shape[-2] <= _SMALL_ATTENTION:
+                scale = kwargs.get("scale") or query.shape[-1] ** -0.5
+                # Softmax ignores what all keys share, and bfloat16 would spend its few digits on that.
+                return (query * scale @ (key - key.mean(-2, keepdim=True)).mT).softmax(-1) @ value
+        return func(*args, **kwargs)
 
 
 def _as_usual(tensor: Tensor) -> Tensor:
