@@ -44,11 +44,9 @@ def measure(victim: Victim, dataset: Dataset, attacks: dict[str, Attack], batch_
             outcomes = attack.run(victim, images, targets)
             attacked = clean if name == "floor" else victim.detect([outcome.image for outcome in outcomes])
             for sample, outcome, *found in zip(samples, outcomes, clean, attacked, strict=True):
-                boards[name].add(
-                    Sample(sample.name, outcome.image, sample.objects, clean=sample.image, cost=outcome.cost),
-                    *found,
-                )
-    return {name: board.results() for name, board in boards.items()}
+                result = Sample(sample.name, outcome.image, sample.objects, clean=sample.image, cost=outcome.cost)
+                boards[name].update(sample.name, boards[name].measure(result, *found))
+    return {name: board.summary() for name, board in boards.items()}
 
 
 def row(name: str, results: Results, floor: Results | None) -> dict[str, str]:

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from PIL import Image
 
 from lgp_robust.data import output_names
-from lgp_robust.structures import Batch, to_bytes
+from lgp_robust.results.pictures import as_pil
+from lgp_robust.structures import Batch
+from lgp_robust.writing import whole
 
 
 class ImageExport(Callback):
@@ -27,12 +28,7 @@ class ImageExport(Callback):
     ) -> None:
         for sample in batch.samples:
             if sample.failure is None:
-                path = self.paths[sample.name]
-                path.parent.mkdir(parents=True, exist_ok=True)
-                # Two processes can hold the same image, so neither may leave half a file under the real name.
-                draft = path.with_name(f".{path.name}.{trainer.global_rank}")
-                pixels = to_bytes(sample.image).permute(1, 2, 0).cpu().numpy()
-                Image.fromarray(pixels).save(draft, "PNG", compress_level=1)
-                draft.replace(path)
+                with whole(self.paths[sample.name]) as draft:
+                    as_pil(sample.image).save(draft, "PNG", compress_level=1)
 
     on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]

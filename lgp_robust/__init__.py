@@ -5,15 +5,22 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lgp_robust.analysis.gate import Gate as Gate
+    from lgp_robust.analysis.gate import assert_robust as assert_robust
     from lgp_robust.attacks import LGP as LGP
     from lgp_robust.attacks import LGPFast as LGPFast
+    from lgp_robust.attacks import WorstCase as WorstCase
+    from lgp_robust.attacks.aim import Aim as Aim
     from lgp_robust.boxes import HORIZONTAL as HORIZONTAL
     from lgp_robust.boxes import ROTATED as ROTATED
     from lgp_robust.callbacks import AttackCallback as AttackCallback
+    from lgp_robust.callbacks import GateCallback as GateCallback
     from lgp_robust.cli.evaluation import evaluate as evaluate
+    from lgp_robust.cli.finetuning import finetune as finetune
     from lgp_robust.data import read_dataset as read_dataset
     from lgp_robust.data.datamodule import DetectionDataModule as DetectionDataModule
     from lgp_robust.module import RobustnessModule as RobustnessModule
+    from lgp_robust.robustness import Robustness as Robustness
     from lgp_robust.victims import Candidates as Candidates
     from lgp_robust.victims import Victim as Victim
     from lgp_robust.victims import load_victim as load_victim
@@ -22,11 +29,18 @@ if TYPE_CHECKING:
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 _HOMES = {
+    "Gate": "analysis.gate",
+    "assert_robust": "analysis.gate",
+    "Aim": "attacks.aim",
+    "WorstCase": "attacks",
     "LGP": "attacks",
     "LGPFast": "attacks",
     "HORIZONTAL": "boxes",
     "ROTATED": "boxes",
     "AttackCallback": "callbacks",
+    "GateCallback": "callbacks",
+    "finetune": "cli.finetuning",
+    "Robustness": "robustness",
     "evaluate": "cli.evaluation",
     "read_dataset": "data",
     "DetectionDataModule": "data.datamodule",

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from lgp_robust.boxes import ROTATED
 from lgp_robust.errors import AttackError, InputError, describe
 from lgp_robust.metrics.fid import FidWeights
-from lgp_robust.metrics.matching import Rule
+from lgp_robust.metrics.matching import Rule, rule_for
 from lgp_robust.results import Results
 from lgp_robust.results.scoreboard import Scoreboard
+from lgp_robust.results.scored import Record
 from lgp_robust.structures import Batch, Detections, Objects, Sample
+from lgp_robust.training.optimisation import Optimisation
 from lgp_robust.victims import TrainableVictim, Victim
+from lgp_robust.victims.quick import autocast_in_trunk
+from lgp_robust.victims.tiled import TiledVictim
 
 DEFAULT_THRESHOLD = 0.5
 _NAMES_PER_CAUSE = 10
@@ -50,6 +54,7 @@ class RobustnessModule(LightningModule):
         max_detections: COCO's cap per image and class.
         fid: Which Inception weights to measure FID with, if any.
         learning_rate: AdamW's, for ``fit``.
+        optimisation: In place of that: a schedule, and which weights learn.
     """
 
     def __init__(
@@ -62,6 +67,7 @@ class RobustnessModule(LightningModule):
         max_detections: int = 100,
         fid: FidWeights | None = None,
         learning_rate: float = 1e-4,
+        optimisation: Optimisation | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(victim, Victim):
@@ -69,34 +75,47 @@ class RobustnessModule(LightningModule):
         self.victim = victim
         self.threshold = threshold
         self.learning_rate = learning_rate
-        rule = ap_rule or ("dota" if victim.box_type is ROTATED else "coco")
+        self.optimisation = optimisation
+        rule = ap_rule or rule_for(victim.box_type)
         self.scoreboard = Scoreboard(victim.classes, rule, max_detections, threshold, scored, fid)
         self.results: Results | None = None
 
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self.optimisation is not None:
+            self.optimisation.prepare(self._trainable())
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if not isinstance(self.victim, TrainableVictim):
-            raise InputError(f"{type(self.victim).__name__} cannot be trained, as it is not a TrainableVictim")
-        samples = _samples(batch)
-        targets = [labels_of(sample, self.victim, self.threshold) for sample in samples]
-        loss = self.victim.loss([sample.image for sample in samples], targets).total
+        victim, samples = self._trainable(), _samples(batch)
+        targets = [labels_of(sample, victim, self.threshold) for sample in samples]
+        with autocast_in_trunk(victim, self.device):
+            loss = victim.loss([sample.image for sample in samples], targets).total
+        # In float16 the scaler skips a batch that overflows.
+        if not loss.isfinite() and self.trainer.precision != "16-mixed":
+            raise InputError(f"the training loss is {loss.item()} at step {self.global_step}; lower the learning rate")
         self.log("train/loss", loss, batch_size=len(batch), prog_bar=True)
         return loss
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        if self.optimisation is not None:
+            return self.optimisation.optimizer(self._trainable())
         return torch.optim.AdamW([p for p in self.victim.parameters() if p.requires_grad], self.learning_rate)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        for sample in _samples(batch):
-            if sample.failure is None:
-                try:
-                    self.scoreboard.add(sample, *self._clean_and_attacked(sample))
-                except Exception as error:  # noqa: BLE001 - the other images go on, and the epoch's end raises
-                    sample.failure = describe(error)
-            if sample.failure is not None:
-                self.scoreboard.add_failure(sample.name, sample.failure)
+    def on_validation_model_eval(self) -> None:
+        """A victim sets its own modes. ``eval()`` would also make some backbones freeze their first layers again."""
 
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Record]:
+        """Each image's record, by name."""
+        records: dict[str, Record] = {}
+        for sample in _samples(batch):
+            try:
+                records[sample.name] = sample.failure or self.scoreboard.measure(sample, *self._both_detections(sample))
+            except Exception as error:  # noqa: BLE001 - the other images go on, and the epoch's end raises
+                records[sample.name] = sample.failure = describe(error)
+            self.scoreboard.update(sample.name, records[sample.name])
+        return records
+
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Record]:
+        return self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[dict[str, Tensor]]:
         """Each image's ``boxes``, ``scores`` and ``labels``."""
@@ -114,28 +133,27 @@ class RobustnessModule(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._finish("test")
 
-    def _clean_and_attacked(self, sample: Sample) -> tuple[Detections, Detections]:
+    def _trainable(self) -> TrainableVictim:
+        victim = self.victim.victim if isinstance(self.victim, TiledVictim) else self.victim
+        if not isinstance(victim, TrainableVictim):
+            raise InputError(f"{type(victim).__name__} cannot be trained, as it is not a TrainableVictim")
+        return victim
+
+    def _both_detections(self, sample: Sample) -> tuple[Detections, Detections]:
         labels_of(sample, self.victim, self.threshold)
         before = _clean_detections(sample, self.victim)
         # The weights may have trained by the time this sample comes round again.
         sample.clean_detections = None
         if sample.clean is None or torch.equal(sample.clean, sample.image):
             return before, before
-        return before, self.victim.detect([sample.image])[0]
+        return before, self.victim.detect([sample.image], rounded=not sample.unrounded)[0]
 
     def _finish(self, stage: str) -> None:
-        self.results = results = self.scoreboard.results()
+        self.results = results = self.scoreboard.summary()
         if results.failures:
             raise IncompleteRunError(results)
-        figures = {
-            f"{part}/{name}": getattr(getattr(results, part), name)
-            for part in ("clean", "adversarial")
-            for name in ("map", "map50")
-        } | {"hidden_share": results.hidden_share, "psnr": results.quality.psnr}
         # Every process has the same figures, so the mean that sync_dist takes changes nothing.
-        self.log_dict(
-            {f"{stage}/{name}": value for name, value in figures.items() if value is not None}, sync_dist=True
-        )
+        self.log_dict({f"{stage}/{name}": value for name, value in results.headline().items()}, sync_dist=True)
 
 
 def labels_of(sample: Sample, victim: Victim, threshold: float) -> Objects:

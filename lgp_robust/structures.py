@@ -1,5 +1,6 @@
 """The values that pass between the parts: labels, detections and batches."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from lgp_robust.boxes import BoxType, box_type_of
 from lgp_robust.errors import InputError
+
+# The overlap from which a detection counts as being on an object.
+MATCH_IOU = 0.5
 
 
 @dataclass(frozen=True)
@@ -105,11 +109,13 @@ class Cost:
         seconds: Wall time; images attacked together share theirs in proportion to their passes.
         passes: Calls of the detector, with or without a gradient.
         targets: Candidates chosen for attack at the start (the paper's N_T).
+        improving: Whether the attack ran out of steps while it was still gaining.
     """
 
     seconds: float = 0.0
     passes: int = 0
     targets: int = 0
+    improving: bool = False
 
 
 @dataclass
@@ -123,6 +129,9 @@ class Sample:
         model_labelled: Whether ``objects`` are confident clean detections, standing in for labels.
         clean: The original image, once ``image`` has been replaced.
         clean_detections: The detections on the original image, where they were needed before the attack.
+        chosen: ``[N]``, true for the objects to attack, where that is not all of them.
+        start: An adversarial image made earlier, which the attack goes on from.
+        unrounded: Whether ``image`` is to be scored without rounding it to 8 bits.
         cost: Set by the attack callback.
         failure: Why the image could not be attacked or scored. A sample that has one is in no figure.
     """
@@ -135,6 +144,9 @@ class Sample:
     clean_detections: Detections | None = None
     cost: Cost = field(default_factory=Cost)
     failure: str | None = None
+    chosen: Tensor | None = None
+    start: Tensor | None = None
+    unrounded: bool = False
 
 
 class Batch:
@@ -167,3 +179,15 @@ def to_bytes(image: Tensor) -> Tensor:
 def from_bytes(image: Tensor) -> Tensor:
     """An 8-bit image as 0..1."""
     return image.float() / 255
+
+
+def hashed_pixels(image: Tensor) -> "hashlib._Hash":
+    """A hash of an 8-bit image's shape and values."""
+    digest = hashlib.sha256(str(list(image.shape)).encode())
+    digest.update(image.cpu().contiguous().numpy().data)
+    return digest
+
+
+def as_float(image: Tensor) -> Tensor:
+    """An image that is 8-bit or already in 0..1, as 0..1."""
+    return image if image.is_floating_point() else from_bytes(image)

@@ -5,7 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests import toy
+from lgp_robust.cli import main
+from tests import running, toy
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -30,3 +31,15 @@ def toy_data(tmp_path):
     """A COCO file of five small scenes in two sizes."""
     scenes = {f"{seed}.png": toy.scene(seed, size=(48, 64) if seed % 2 else (64, 48)) for seed in range(5)}
     return toy.write_coco(tmp_path / "data", scenes)
+
+
+@pytest.fixture
+def evaluate(toy_data, tmp_path):
+    """Runs the command on the toy detector, and returns the content of its results file."""
+
+    def run(*words, out="out", status=0, data=toy_data):
+        paths = ["--data", data, "--out", tmp_path / out]
+        assert main(["evaluate", "--model", running.MODEL, *map(str, (*paths, *words))]) == status
+        return running.read(tmp_path / out / "results.json")
+
+    return run

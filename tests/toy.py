@@ -8,7 +8,7 @@ from torch import nn
 
 from lgp_robust.boxes import HORIZONTAL, ROTATED
 from lgp_robust.structures import Objects, from_bytes, to_bytes
-from lgp_robust.victims import Candidates, Losses, TrainableVictim
+from lgp_robust.victims import Candidates, Losses, ProposingVictim, TrainableVictim
 
 CLASSES = ("red", "green", "blue")
 CELL = 16
@@ -39,22 +39,61 @@ class Toy(TrainableVictim):
         return found
 
     def training_losses(self, images, targets):
-        loss = images.new_zeros(())
+        classes = boxes = images.new_zeros(())
         for found, objects in zip(self(images), targets, strict=True):
-            wanted = (self.box_type.pairwise_iou(found.boxes, objects.boxes) > 0.5).float() @ torch.eye(3)[
-                objects.labels
-            ]
-            loss = loss + nn.functional.binary_cross_entropy_with_logits(found.logits, wanted)
-        return Losses(loss, loss * 0, loss * 0)
+            close = self.box_type.pairwise_iou(found.boxes, objects.boxes) > 0.5
+            wanted = close.float() @ torch.eye(3)[objects.labels]
+            classes = classes + nn.functional.binary_cross_entropy_with_logits(found.logits, wanted)
+            # The first two logits move a box, though by too little to take a gradient from.
+            boxes = boxes + 1e-7 * (found.logits[close.any(1), :2] - 30).square().sum()
+        return Losses(classes, boxes, classes * 0)
+
+
+class Proposing(Toy, ProposingVictim):
+    """Has all that any attack needs. A cell's objectness is its best class's logit."""
+
+    def proposal_candidates(self, images):
+        return [
+            Candidates(self.box_type.hulls(found.boxes), found.logits.amax(1, keepdim=True), "sigmoid")
+            for found in self(images)
+        ]
+
+
+class Staircase(Toy):
+    """Hides its gradient by rounding."""
+
+    def forward(self, images):
+        return super().forward((images * 255).round() / 255)
+
+
+class Misleading(Toy):
+    """The same detector, whose gradient points the wrong way."""
+
+    def forward(self, images):
+        return super().forward(2 * images.detach() - images)
+
+
+class Biased(Toy):
+    """With a higher bias it takes more to hide an object."""
+
+    def __init__(self, bias=-8.0):
+        super().__init__()
+        nn.init.constant_(self.body[0].bias, bias)
 
 
 class Fragile(Toy):
     """Fails on images whose first pixel is white."""
 
     def forward(self, images):
-        if images.requires_grad and (images[:, :, 0, 0] == 1).all(1).any():
+        if images.requires_grad and (images[:, :, 0, 0] > 0.95).all(1).any():
             raise RuntimeError("cannot take this image")
         return super().forward(images)
+
+
+def saved(checkpoint):
+    victim = Toy()
+    victim.load_state_dict(torch.load(checkpoint))
+    return victim
 
 
 def scene(seed=0, size=(48, 64), count=2, rotated=False):

@@ -1,16 +1,18 @@
 """What every attack shares: checked inputs, a model left as found, 8-bit results and the budget."""
 
 import time
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import torch
 from torch import Tensor
 
 from lgp_robust.attacks.budget import Budget
+from lgp_robust.attacks.region import Region
 from lgp_robust.errors import AttackError, InputError
 from lgp_robust.structures import Cost, Objects, Target, from_bytes, require_image, to_bytes
 from lgp_robust.victims import Victim
@@ -23,6 +25,7 @@ class Perturbation(NamedTuple):
     change: Tensor
     passes: int = 0
     targets: int = 0
+    improving: bool = False
 
 
 class Outcome(NamedTuple):
@@ -39,18 +42,42 @@ class Attack(ABC):
     Attributes:
         budget: A hard bound on each image's change, such as ``"linf:2"`` or ``"psnr:45"``.
         seed: For attacks that draw random numbers. Each image's stream also depends on its pixels.
+        region: Where the image may change: ``objects[:SCALE]``, ``background[:SCALE]`` or ``box:X1,Y1,X2,Y2``.
+        unrounded: Leave images unrounded, as the paper does. No file can hold those.
     """
 
     name: ClassVar[str]
     # Raised whenever the same settings would give other images, as it is part of a run's identity.
     version: ClassVar[int] = 1
+    # Whether it aims at the objects that it is given alone, so that they can be chosen.
+    object_wise: ClassVar[bool] = False
+    needs_budget: ClassVar[bool] = False
 
     budget: Budget | str | None = None
     seed: int = 0
+    region: str | None = None
+    unrounded: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.budget, str):
             object.__setattr__(self, "budget", Budget.parse(self.budget))
+        if self.needs_budget and self.budget is None:
+            raise InputError(f"the {self.name} attack needs a budget, such as --budget linf:8")
+        if self.region is not None:
+            Region.parse(self.region)
+        for field in fields(self):
+            if get_origin(field.type) is Literal and (value := getattr(self, field.name)) not in get_args(field.type):
+                raise InputError(f"{field.name} is one of {get_args(field.type)}, not {value!r}")
+
+    def refusal(self, victim: Victim) -> str | None:
+        """Why the attack cannot apply to this detector, if so."""
+        return None
+
+    def check(self, victim: Victim) -> None:
+        if not isinstance(victim, Victim):
+            raise InputError(f"attacks take a Victim, not {type(victim).__name__}: use load_victim(model)")
+        if reason := self.refusal(victim):
+            raise InputError(f"{self.name} does not apply to this detector: {reason}")
 
     @abstractmethod
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
@@ -63,31 +90,37 @@ class Attack(ABC):
         """
         return [outcome.image for outcome in self.run(victim, images, targets)]
 
-    def run(self, victim: Victim, images: Images, targets: Sequence[Target]) -> list[Outcome]:
-        """As calling the attack, with each image's cost."""
-        if not isinstance(victim, Victim):
-            raise InputError(f"attacks take a Victim, not {type(victim).__name__}: use load_victim(model)")
+    def run(
+        self, victim: Victim, images: Images, targets: Sequence[Target], starts: Images | None = None
+    ) -> list[Outcome]:
+        """As calling the attack, with each image's cost.
+
+        ``starts`` are adversarial versions of the images to go on from. The budget covers both changes together.
+        """
+        self.check(victim)
         if len(images) != len(targets):
             raise InputError(f"got {len(images)} images and {len(targets)} targets")
         start = time.perf_counter()
         with victim.evaluating(), _frozen(victim), torch.no_grad():
             # Both make new tensors, so that none comes from inference mode.
-            levels = [_in_levels(image) for image in images]
+            levels = [_in_levels(image, self.unrounded) for image in images]
             objects = [_attackable(target, victim, image) for target, image in zip(targets, levels, strict=True)]
             rows = [row for row, each in enumerate(objects) if len(each)]
-            answers = (
-                self.perturb(victim, [levels[row] for row in rows], [objects[row] for row in rows]) if rows else []
-            )
+            begun = levels if starts is None else [_in_levels(image, self.unrounded) for image in starts]
+            answers = self.perturb(victim, [begun[row] for row in rows], [objects[row] for row in rows]) if rows else []
             found = dict(zip(rows, answers, strict=True))
-            results = [
-                self.applied(clean, found[row].change) if row in found else clean for row, clean in enumerate(levels)
-            ]
-            results = [from_bytes(image) for image in results]
+            for row, answer in found.items():
+                change = answer.change if starts is None else begun[row] - levels[row] + answer.change
+                levels[row] = self.applied(levels[row], objects[row], change)
+            results = [from_bytes(image) for image in levels]
         if not all(answer.change.isfinite().all() for answer in answers):
             raise AttackError(f"the {self.name} attack produced a perturbation that is not finite")
 
         per_pass = (time.perf_counter() - start) / max(1, sum(max(1, answer.passes) for answer in answers))
-        costs = {row: Cost(per_pass * max(1, each.passes), each.passes, each.targets) for row, each in found.items()}
+        costs = {
+            row: Cost(per_pass * max(1, each.passes), each.passes, each.targets, each.improving)
+            for row, each in found.items()
+        }
         return [Outcome(image, costs.get(row, Cost())) for row, image in enumerate(results)]
 
     @property
@@ -99,16 +132,40 @@ class Attack(ABC):
     def feasible(self, clean: Tensor, change: Tensor) -> Tensor:
         """The change, in levels, cut to the valid range and to the budget. Not yet rounded."""
         change = (clean + change).clamp_(0, 255).sub_(clean)
-        return change if self.bound is None else self.bound.project(change)
+        return change if self.bound is None else self.bound.project(change, rounded=not self.unrounded)
 
-    def applied(self, clean: Tensor, change: Tensor) -> Tensor:
-        """The image, in whole levels, that a change leads to. The one place where a budget is enforced."""
-        return (clean + self.feasible(clean, change).round()).clamp_(0, 255)
+    def applied(self, clean: Tensor, objects: Objects, change: Tensor) -> Tensor:
+        """The image, in levels, that a change leads to. The one place where a budget and a region are enforced."""
+        allowed = self.allowed(clean, objects)
+        change = self.feasible(clean, change if allowed is None else change * allowed)
+        return (clean + (change if self.unrounded else change.round())).clamp_(0, 255)
+
+    def allowed(self, clean: Tensor, objects: Objects) -> Tensor | None:
+        """``[H, W]``, true on the pixels that may change; None where all may."""
+        if self.region is None:
+            return None
+        mask = Region.parse(self.region).mask(clean, objects)
+        if not mask.any():
+            raise AttackError(f"the region {self.region} holds no pixel of this image")
+        return mask
+
+    def generator(self, clean: Tensor) -> torch.Generator:
+        """Random numbers on the CPU that depend on the seed and the image alone."""
+        pixels = clean.to("cpu", torch.uint8).contiguous().numpy()
+        return torch.Generator().manual_seed(zlib.crc32(pixels.data, self.seed % 2**32))
 
     def settings(self) -> dict[str, Any]:
         """Every option, as plain values."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"budget": None if self.bound is None else str(self.bound)}
+
+    def described(self) -> dict[str, Any]:
+        """The attack as a run's settings hold it: its own options under ``attack``, beside those that all share."""
+        own = self.settings()
+        shared = {field.name: own.pop(field.name) for field in fields(Attack)}
+        kind = type(self)
+        ours = kind.__module__.startswith(f"{__package__}.")
+        return {"attack": {"name": self.name if ours else f"{kind.__module__}.{kind.__qualname__}", **own}, **shared}
 
     def require(self, *, positive: Sequence[str] = (), not_negative: Sequence[str] = ()) -> None:
         """Refuse settings under which the attack would do nothing, or the opposite of its job."""
@@ -119,12 +176,12 @@ class Attack(ABC):
                 raise InputError(f"the {self.name} attack's {name} must be {rule}, not {value}")
 
 
-def _in_levels(image: Tensor) -> Tensor:
+def _in_levels(image: Tensor, unrounded: bool) -> Tensor:
     require_image(image)
     low, high = image.aminmax()
     if not (low > -1e-3 and high < 1 + 1e-3):
         raise InputError(f"images must lie in 0..1, without normalisation, but one spans {low:.3g} to {high:.3g}")
-    return to_bytes(image.float()).float()
+    return (image.detach().float() * 255).clamp_(0, 255) if unrounded else to_bytes(image.float()).float()
 
 
 def _attackable(target: Target, victim: Victim, image: Tensor) -> Objects:

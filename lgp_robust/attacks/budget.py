@@ -9,8 +9,11 @@ from torch import Tensor
 
 from lgp_robust.errors import InputError
 
+# In grey levels. A shorter step along the gradient's sign would round to nothing.
+SHORTEST_SIGN_STEP = 0.51
 _BINS = 8192
 _BISECTIONS = 20
+_FAINTEST = 80
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,8 @@ class Budget:
         # A bound under one level would leave every image clean, and the model would look safe.
         if self.kind == "linf" and not (1 <= self.value <= 255 and self.value == int(self.value)):
             raise InputError(f"an linf budget is a whole number of grey levels from 1 to 255, not {self.value:g}")
-        if self.kind == "psnr" and not 0 < self.value <= 80:
-            raise InputError(f"a psnr budget is over 0 and at most 80 dB, not {self.value:g}")
+        if self.kind == "psnr" and not 0 < self.value <= _FAINTEST:
+            raise InputError(f"a psnr budget is over 0 and at most {_FAINTEST} dB, not {self.value:g}")
 
     @classmethod
     def parse(cls, text: str) -> "Budget":
@@ -48,15 +51,23 @@ class Budget:
         """The root mean square, in levels, of a perturbation that uses the whole budget."""
         return self.value if self.kind == "linf" else 255 * math.pow(10, -self.value / 20)
 
+    def scaled(self, factor: float) -> "Budget":
+        """The nearest budget to this share of the amplitude."""
+        if self.kind == "linf":
+            return Budget("linf", max(1, round(self.value * factor)))
+        return Budget("psnr", min(_FAINTEST, round(self.value - 20 * math.log10(factor), 1)))
+
     @property
     def longest_step(self) -> float:
         """In levels RMS. A longer one would wipe out the earlier steps; this one still rounds to a change."""
         return 0.6 * self.rms
 
-    def project(self, change: Tensor) -> Tensor:
-        """The nearest change, in levels, that is within the budget once it is rounded."""
+    def project(self, change: Tensor, rounded: bool = True) -> Tensor:
+        """The nearest change, in levels, that is within the budget once it is rounded, or as it is."""
         if self.kind == "linf":
             return change.clamp(-self.value, self.value)
+        if not rounded:
+            return change * (self.rms / change.square().mean().sqrt().clamp(min=self.rms))
         allowed = math.floor(self.rms**2 * change.numel())
         if float(change.round().square_().sum(dtype=torch.float64)) <= allowed:
             return change

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from lgp_robust.attacks.selection import max_per_group
-from lgp_robust.structures import Objects
+from lgp_robust.structures import MATCH_IOU, Objects
 from lgp_robust.victims import Candidates, Victim
 
-MATCH_IOU = 0.5
 # Each line is drawn a little short, as quick passes and the scored model differ by about this much.
 _SAFE_IOU = MATCH_IOU - 0.02
 _SAFE_LOGIT = 0.15
@@ -59,14 +58,15 @@ class Exposure:
             len(objects),
         )
 
+    @property
+    def hits(self) -> Tensor:
+        """Which pairs count towards AP."""
+        return (self.overlap > 0) & (self.named > 0)
+
     @torch.no_grad()
     def visibility(self) -> Tensor:
         """Per object: 0 once hidden; otherwise 1 for a box on it, plus 1 and the score for its best hit."""
-        close = self.overlap > 0
-        hits, boxes = (
-            (close & (self.named > 0)) * (1 + self.log_odds.sigmoid()),
-            (close & (self.confident > 0)).float(),
-        )
+        hits, boxes = self.hits * (1 + self.log_odds.sigmoid()), ((self.overlap > 0) & (self.confident > 0)).float()
         return sum(max_per_group(self.owners, each, self.object_count, empty=0) for each in (hits, boxes))  # type: ignore[return-value]
 
 

@@ -1,21 +1,31 @@
 """From command-line words and YAML files to a request."""
 
 import argparse
+import difflib
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from importlib import resources
-from pathlib import Path
-from typing import Any, NoReturn, get_type_hints
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Generic, NoReturn, TypeVar, get_type_hints
 
 import jsonargparse
 import yaml
 
-from lgp_robust.cli.options import Options, flag
+from lgp_robust.cli.configs import load_value, read_config
+from lgp_robust.cli.options import Inputs, flag
 from lgp_robust.errors import InputError
+
+T = TypeVar("T", bound=Inputs)
 
 DEFAULT_MODEL = "hf:facebook/detr-resnet-50"
 DEFAULT_ATTACK = "lgp"
+_SPECS = "hf:NAME_OR_DIR, torchvision:NAME, mmdet:CONFIG, mmrotate:CONFIG, ultralytics:FILE or python:module.factory"
+# What a command chooses by name, each with options of its own.
+_GROUPS = {
+    "model": f"{_SPECS}. Default: {DEFAULT_MODEL}.",
+    "attack": "lgp, lgp-fast, worst-case, a baseline such as pgd-cls or dag, noise, none, or a class path. Repeatable.",
+    "source": "A detector to make images on, as SPEC or SPEC@CHECKPOINT. Repeatable.",
+    "target": "A detector to score them on. Repeatable. Unset: the sources.",
+}
 _EPILOG = (
     "--attack.NAME VALUE sets an option of the attack (list them with --attack.help), and --model.NAME VALUE one "
     "of the model's adapter. Exit status: 0 when done, 2 on any error."
@@ -24,173 +34,163 @@ _EPILOG = (
 
 @dataclass(frozen=True)
 class Choice:
-    """The value of ``--model`` or ``--attack``, with its ``--model.*`` or ``--attack.*`` options."""
+    """A model or an attack, with its own options. ``label`` names its folder."""
 
-    names: list[str]
+    name: str
     options: dict[str, Any] = field(default_factory=dict)
+    label: str | None = None
 
 
 @dataclass(frozen=True)
-class Request:
-    """``options.budget`` is unset: there may be several, and each makes a run with each attack."""
+class Group:
+    """What was given for ``--attack``, say, and the options that were set for all of them."""
 
-    model: Choice
-    attack: Choice
+    choices: tuple[Choice, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def each(self) -> list[Choice]:
+        return [replace(choice, options=choice.options | self.options) for choice in self.choices]
+
+
+@dataclass(frozen=True)
+class Request(Generic[T]):
+    """``options.budget`` is unset, as there may be several."""
+
+    groups: dict[str, Group]
     budgets: list[str]
-    options: Options
+    options: T
+
+    @property
+    def model(self) -> Choice:
+        model, *others = self.groups["model"].each()
+        if others:
+            raise InputError("this command takes one model")
+        return model
 
 
-class Parser(jsonargparse.ArgumentParser):
+class Flags(argparse.ArgumentParser):
     """Raises one message, without the usage."""
 
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+class _Converter(jsonargparse.ArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(message)
 
 
-def parse(command: str, description: str, words: Sequence[str], only: Sequence[str] | None = None) -> Request:
-    """Read a command's arguments, which offer all of ``Options`` or ``only`` some. Flags win over files."""
-    words, dotted = _split_dotted(words)
-    flags = _flags(command, description, only)
-    given = vars(flags.parse_args(words))
+def parse(
+    command: str, description: str, words: Sequence[str], kind: type[T], defaults: Mapping[str, str | None]
+) -> Request[T]:
+    """Read a command's arguments: the fields of ``kind``, and the groups in ``defaults``. Flags win over files."""
+    words, dotted = _split_dotted(words, list(defaults))
+    given = vars(_flags(command, description, kind, defaults).parse_args(words))
+    layers = [(f"config {name}: ", read_config(name)) for name in given.pop("config", [])]
 
     values: dict[str, Any] = {}
-    choices = {"model": Choice([DEFAULT_MODEL]), "attack": Choice([DEFAULT_ATTACK])}
-    for layer in (*map(read_config, given.pop("config", [])), given):
+    budgets: list[str] = []
+    groups = {name: Group((Choice(default),) if default else ()) for name, default in defaults.items()}
+    for origin, layer in (*layers, ("", given | dotted)):
         layer = {name.replace("-", "_"): value for name, value in layer.items()}
-        for name in choices:
-            choices[name] = _merged(choices[name], layer.pop(name, None), name)
-        values |= layer
-    model, attack = (Choice(choice.names, choice.options | dotted[name]) for name, choice in choices.items())
-
-    budgets = _listed(values.pop("budget", None))
-    if values.get("classes") is not None:
-        values["classes"] = _listed(values["classes"])
-    return Request(model, attack, budgets, Options(**checked(Options, values, "--")))
+        try:
+            for name in groups:
+                own = {key.partition(".")[2]: layer.pop(key) for key in list(layer) if key.startswith(f"{name}.")}
+                groups[name] = _merged(groups[name], layer.pop(name, None), own)
+            budgets = _listed(layer.pop("budget")) if "budget" in layer else budgets
+            values |= checked(kind, layer, "--")
+        except InputError as error:
+            raise InputError(f"{origin}{error}") from error
+    return Request(groups, list(dict.fromkeys(budgets)), kind(**values))
 
 
 def checked(owner: type, values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """Convert values to the types of a dataclass's fields, or say which one is wrong."""
     hints = get_type_hints(owner)
-    types = {each.name: hints[each.name] for each in fields(owner)}
+    known = {each.name: each for each in fields(owner)}
     result = {}
     for name, value in values.items():
         shown = flag(name) if prefix == "--" else prefix + name
-        if name not in types:
-            raise InputError(f"there is no option {shown}. Choose from: {', '.join(types)}")
-        parser = Parser()
-        parser.add_argument("--value", type=types[name])
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}"
+            raise InputError(f"there is no option {shown}. {hint}")
+        if value is not None and known[name].metadata.get("flag", {}).get("nargs") == "+":
+            result[name] = _listed(value)
+            continue
+        converter = _Converter()
+        converter.add_argument("--value", type=hints[name])
         try:
-            result[name] = parser.parse_object({"value": value}).value
+            result[name] = converter.parse_object({"value": value}).value
         except InputError as error:
-            raise InputError(f"{shown} takes {inspect.formatannotation(types[name])}, not {value!r}") from error
+            raise InputError(f"{shown} takes {inspect.formatannotation(hints[name])}, not {value!r}") from error
     return result
 
 
-def read_config(name: str) -> dict[str, Any]:
-    """A YAML file, or a recipe that ships with the package."""
-    recipes = {
-        each.name.removesuffix(".yaml"): each
-        for each in resources.files("lgp_robust.configs").iterdir()
-        if each.name.endswith(".yaml")
-    }
-    source = Path(name) if Path(name).is_file() else recipes.get(name)
-    if source is None:
-        raise InputError(f"config {name} is not a file, nor one of the recipes: {', '.join(sorted(recipes))}")
-    try:
-        content = yaml.safe_load(source.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"config {name} is not valid YAML: {error}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"config {name} must hold `option: value` lines")
-    config: dict[str, Any] = {}
-    # `attack.steps: 10`, as typed on the command line, means the same as the nested form.
-    for key, value in sorted(content.items(), key=lambda item: str(item[0])):
-        group, _, option = str(key).partition(".")
-        if option and group in ("model", "attack"):
-            whole = config.get(group) or {}
-            config[group] = (whole if isinstance(whole, dict) else {"name": whole}) | {option: value}
-        else:
-            config[str(key)] = value
-    return config
-
-
-class _Flags(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See {self.prog} --help.")
-
-
-def _flags(command: str, description: str, only: Sequence[str] | None) -> argparse.ArgumentParser:
-    """Collects words only. Their types are checked once they are merged with the files'."""
-    parser = _Flags(
+def _flags(command: str, description: str, kind: type, defaults: Mapping[str, str | None]) -> Flags:
+    """Collects words only. Their types are checked as the files' are."""
+    parser = Flags(
         prog=f"lgp-robust {command}",
         description=description,
-        epilog=_EPILOG if only is None else None,
+        epilog=_EPILOG if "attack" in defaults else None,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
     parser.add_argument("--config", action="append", help="A YAML file of options, or a shipped recipe's name.")
-    parser.add_argument(
-        "--model",
-        metavar="SPEC",
-        help="hf:NAME_OR_DIR, torchvision:NAME, mmdet:CONFIG, mmrotate:CONFIG, ultralytics:FILE or "
-        f"python:module.factory. Default: {DEFAULT_MODEL}.",
-    )
-    if only is None:
-        parser.add_argument(
-            "--attack",
-            action="append",
-            metavar="NAME",
-            help=f"lgp, lgp-fast, noise, none or a class path. Repeat it to run several. Default: {DEFAULT_ATTACK}.",
-        )
-    special: dict[str, dict[str, Any]] = {
-        "budget": {"action": "append"},
-        "classes": {"nargs": "+"},
-        "fid": {"nargs": "?", "const": "piq"},
-    }
-    for option in fields(Options):
-        if only is None or option.name in only:
-            switch = {"nargs": "?", "const": True, "metavar": "BOOL"} if option.type is bool else {}
-            default = f" Default: {option.default}." if option.default else ""
-            parser.add_argument(
-                flag(option.name), help=option.metadata["help"] + default, **special.get(option.name, switch)
-            )
+    for name, default in defaults.items():
+        text = _GROUPS[name] + (f" Default: {default}." if name == "attack" else "")
+        action = "store" if name == "model" else "append"
+        parser.add_argument(f"--{name}", action=action, metavar="NAME" if name == "attack" else "SPEC", help=text)
+    for each in fields(kind):
+        switch = {"nargs": "?", "const": True, "metavar": "BOOL"} if each.type is bool else {}
+        text = each.metadata["help"] + (f" Default: {each.default}." if each.default else "")
+        parser.add_argument(flag(each.name), help=text, **each.metadata["flag"] | switch)
     return parser
 
 
-def _split_dotted(words: Sequence[str]) -> tuple[list[str], dict[str, dict[str, Any]]]:
-    """Take out ``--attack.NAME VALUE`` and ``--model.NAME VALUE``, whose names depend on the choice."""
+def _split_dotted(words: Sequence[str], groups: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Take out ``--attack.NAME VALUE`` and the like, whose names depend on the choice."""
     rest: list[str] = []
-    dotted: dict[str, dict[str, Any]] = {"attack": {}, "model": {}}
+    dotted: dict[str, Any] = {}
     remaining = list(words)
     while remaining:
         word = remaining.pop(0)
         key, equals, value = word.partition("=")
         group, _, name = key.removeprefix("--").partition(".")
-        if not key.startswith("--") or group not in dotted or not name:
+        if not key.startswith("--") or group not in groups or not name:
             rest.append(key.replace("_", "-") + equals + value if key.startswith("--") else word)
             continue
         if not equals:
             value = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "true"
         try:
-            dotted[group][name.replace("-", "_")] = jsonargparse.get_loader("yaml")(value)
+            dotted[key.removeprefix("--")] = load_value(value)
         except yaml.YAMLError as error:
             raise InputError(f"cannot read the value of {key}: {value!r}") from error
     return rest, dotted
 
 
-def _merged(earlier: Choice, value: Any, what: str) -> Choice:
+def _merged(earlier: Group, value: Any, dotted: Mapping[str, Any]) -> Group:
     """Options set for one model or attack are not carried over to another."""
-    if value is None:
-        return earlier
-    options = (
-        {str(key).replace("-", "_"): each for key, each in value.items()}
-        if isinstance(value, dict)
-        else {"name": value}
+    options = _with_underscores(value) if isinstance(value, dict) else {"name": value}
+    given, label = options.pop("name", None), options.pop("label", None)
+    choices = tuple(
+        _choice(each, label) for each in (given if isinstance(given, list) else [given]) if given is not None
     )
-    names = _listed(options.pop("name", None)) or earlier.names
-    if what == "model" and len(names) > 1:
-        raise InputError("a run takes one model")
-    return Choice(names, (earlier.options if names == earlier.names else {}) | options)
+    if not choices or choices == earlier.choices:
+        return Group(earlier.choices, earlier.options | options | dict(dotted))
+    return Group(choices, options | dict(dotted))
+
+
+def _choice(value: Any, label: object) -> Choice:
+    options = _with_underscores(value) if isinstance(value, dict) else {"name": value}
+    if len(names := _listed(options.pop("name", None))) != 1:
+        raise InputError(f"each entry of a list needs one name, unlike {value}")
+    label = options.pop("label", label)
+    return Choice(names[0], options, None if label is None else str(label))
+
+
+def _with_underscores(options: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(key).replace("-", "_"): value for key, value in options.items()}
 
 
 def _listed(value: Any) -> list[str]:

@@ -1,67 +1,122 @@
 """The commands. Each imports torch only once its arguments are read, so that ``--help`` is quick."""
 
 import inspect
-import itertools
-import os
-import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from rich.console import Console
-from rich.text import Text
+from lgp_robust.cli import folder
+from lgp_robust.cli.arguments import DEFAULT_ATTACK, DEFAULT_MODEL, Flags, Request, parse
+from lgp_robust.cli.options import Inputs, Options, TransferOptions
+from lgp_robust.cli.recipe import DEFAULT_TRAINING_ATTACK, Recipe
+from lgp_robust.errors import GateFailedError, InputError, LgpRobustError
+from lgp_robust.writing import write_text
 
-from lgp_robust.cli.arguments import parse
-from lgp_robust.errors import AttackError, InputError, LgpRobustError
-
-_CHECK_OPTIONS = ("checkpoint", "trust_checkpoint", "classes", "resize", "data", "images", "split")
 _IMAGES_TO_CHOOSE_FROM = 4
-_OUT_VARIABLE = "LGP_ROBUST_RUN_FOLDER"
 
 
 def evaluate(words: Sequence[str]) -> None:
     """Attack a detector, and report its accuracy and the images' quality."""
-    request = parse("evaluate", inspect.getdoc(evaluate) or "", words)
+    request = parse(*_named(evaluate), words, Options, {"model": DEFAULT_MODEL, "attack": DEFAULT_ATTACK})
+    if _described_attacks(request):
+        return
     from lgp_robust.cli import parts
 
-    if request.attack.options.get("help"):
-        for name in request.attack.names:
-            _describe(parts.attack_class(name))
+    attacks = parts.build_attacks(request.groups["attack"], request.budgets, request.options)
+    from lgp_robust.cli.series import evaluate_all
+
+    with folder.claimed(request.options.out, next(iter(attacks.values())).name, words) as root:
+        evaluate_all(parts.by_label(request.groups["model"].each()), attacks, request.options, root)
+
+
+def finetune(words: Sequence[str]) -> None:
+    """Harden a detector by training it on adversarial images."""
+    request = parse(*_named(finetune), words, Recipe, {"model": DEFAULT_MODEL, "attack": DEFAULT_TRAINING_ATTACK})
+    if _described_attacks(request):
         return
+    from lgp_robust.cli.finetuning import finetune_request
 
-    # All are built first, so that a mistake in the last does not surface hours in.
-    attacks = [
-        parts.build_attack(name, replace(request.options, budget=budget), request.attack.options)
-        for name, budget in itertools.product(
-            dict.fromkeys(request.attack.names), dict.fromkeys(request.budgets) or [None]
-        )
-    ]
-    from lgp_robust.cli.evaluation import is_main_process, run
-    from lgp_robust.module import IncompleteRunError
-    from lgp_robust.results.terminal import print_results
+    with folder.claimed(request.options.out, "finetune", words) as root:
+        finetune_request(request, root)
 
-    root = request.options.out or _new_folder(attacks[0].name, is_main_process())
-    console = Console(highlight=False, quiet=not is_main_process())
-    failures = []
-    for attack in attacks:
-        label = attack.name if attack.bound is None else f"{attack.name}-{attack.bound.kind}{attack.bound.value:g}"
-        out = root / label if len(attacks) > 1 else root
-        try:
-            results = run(request.model.names[0], request.model.options, attack, replace(request.options, out=out))
-        except IncompleteRunError as error:
-            results = error.results
-            failures.append(f"{label}: {error}")
-        if results.images:
-            print_results(results, console)
-        console.print(Text(f"Results are in {out}"), soft_wrap=True)
-    if failures:
-        raise AttackError("\n".join(failures))
+
+def transfer(words: Sequence[str]) -> None:
+    """Make images on some detectors, and score them on others."""
+    request = parse(
+        *_named(transfer), words, TransferOptions, {"source": None, "target": None, "attack": DEFAULT_ATTACK}
+    )
+    if _described_attacks(request):
+        return
+    from lgp_robust.cli import parts
+    from lgp_robust.cli.transfer import transfer as run
+
+    attacks = parts.build_attacks(request.groups["attack"], request.budgets, request.options)
+    with folder.claimed(request.options.out, "transfer", words) as root:
+        run(request.groups["source"].each(), request.groups["target"].each(), attacks, request.options, root)
+
+
+def gate(words: Sequence[str]) -> None:
+    """Pass or fail a run, against floors and a baseline."""
+    parser = _parser(gate, "Exit status: 0 passed, 1 failed, 2 refused or any other error.")
+    parser.add_argument("results", help="A results.json, or its folder.")
+    parser.add_argument("--baseline", help="An earlier run with the same data, attack and budget.")
+    parser.add_argument("--max-drop", type=float, help="The largest allowed fall in attacked mAP50. Default: 0.05.")
+    parser.add_argument("--min-map50", type=float, help="A floor on attacked mAP50, in 0..1.")
+    parser.add_argument("--min-clean-map50", type=float, help="A floor on clean mAP50.")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="Write JUnit XML.")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="Write a summary for a pull request.")
+    limits = vars(parser.parse_args(words))
+    from lgp_robust.analysis import formats
+    from lgp_robust.analysis.gate import Gate, Verdict
+
+    results, files = (
+        limits.pop("results"),
+        {formats.junit: limits.pop("junit"), formats.markdown: limits.pop("markdown")},
+    )
+
+    def publish(outcome: Verdict | Exception) -> None:
+        for form, path in files.items():
+            if path is not None:
+                write_text(path, form(outcome))
+
+    try:
+        verdict = Gate(**limits).judge(results)
+    except Exception as error:
+        # An earlier pass must not be left in these files.
+        publish(error)
+        raise
+    publish(verdict)
+    print(verdict)
+    if not verdict.passed:
+        raise GateFailedError
+
+
+def report(words: Sequence[str]) -> None:
+    """Write one page about a run, or a comparison of several."""
+    parser = _parser(report)
+    parser.add_argument("runs", nargs="+", help="Results files, or their folders.")
+    parser.add_argument("--out", type=Path, default=Path(folder.REPORT), help=f"Default: {folder.REPORT}.")
+    arguments = parser.parse_args(words)
+    from rich.console import Console
+
+    from lgp_robust.analysis.stored import Run
+    from lgp_robust.report import comparison_page, run_page
+    from lgp_robust.report.comparison import Comparison
+    from lgp_robust.report.terminal import print_comparison
+
+    comparison = Comparison([Run.read(path) for path in arguments.runs], {})
+    out = arguments.out if arguments.out.suffix.lower() in (".html", ".htm") else arguments.out / folder.REPORT
+    write_text(out, comparison_page(comparison) if len(comparison.runs) > 1 else run_page(comparison.runs[0]))
+    print_comparison(comparison, Console(highlight=False))
+    print(f"The report is in {out}")
 
 
 def check(words: Sequence[str]) -> None:
     """Test whether a model keeps the Victim contract, and say what is wrong if not."""
-    request = parse("check", inspect.getdoc(check) or "", words, only=_CHECK_OPTIONS)
+    request = parse(*_named(check), words, Inputs, {"model": DEFAULT_MODEL})
     import torch
+    from rich.console import Console
+    from rich.text import Text
 
     from lgp_robust.cli import parts
     from lgp_robust.structures import from_bytes
@@ -69,7 +124,7 @@ def check(words: Sequence[str]) -> None:
 
     dataset = parts.build_dataset(request.options).limited(_IMAGES_TO_CHOOSE_FROM)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    victim = parts.build_victim(request.model.names[0], request.options, request.model.options).to(device)
+    victim = parts.build_victim(request.model.name, *parts.with_model(request.options, request.model)).to(device)
     findings = check_victim(victim, clearest(victim, [from_bytes(each.load()).to(device) for each in dataset.records]))
 
     console = Console(highlight=False)
@@ -80,24 +135,30 @@ def check(words: Sequence[str]) -> None:
         raise LgpRobustError(f"{broken} of {len(findings)} checks failed, so attack figures could not be trusted")
 
 
-def _describe(attack: type) -> None:
-    """The docstrings of an attack and its bases, which list the options, and each option's default."""
-    print(*(inspect.getdoc(base) for base in attack.__mro__ if "__dataclass_fields__" in vars(base)), sep="\n\n")
-    print("\nDefaults:")
-    for name, parameter in inspect.signature(attack).parameters.items():
-        print(f"    --attack.{name} {parameter.default}")
+def _named(command: Callable[..., None]) -> tuple[str, str]:
+    return command.__name__, inspect.getdoc(command) or ""
 
 
-def _new_folder(name: str, main_process: bool) -> Path:
-    """A folder under runs/ that does not exist yet. Lightning's other processes inherit the choice."""
-    if main_process or _OUT_VARIABLE not in os.environ:
-        stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-        paths = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        os.environ[_OUT_VARIABLE] = next(path for path in paths if not Path(path).exists())
-    return Path(os.environ[_OUT_VARIABLE])
+def _parser(command: Callable[..., None], epilog: str | None = None) -> Flags:
+    name, description = _named(command)
+    return Flags(prog=f"lgp-robust {name}", description=description, epilog=epilog, allow_abbrev=False)
 
 
-COMMANDS = {"evaluate": evaluate, "check": check}
+def _described_attacks(request: Request[Any]) -> bool:
+    """For ``--attack.help``: the docstrings of each attack and its bases, which list the options, and the defaults."""
+    if not request.groups["attack"].options.get("help"):
+        return False
+    from lgp_robust.cli.parts import attack_class
+
+    for attack in (attack_class(choice.name) for choice in request.groups["attack"].choices):
+        print(*(inspect.getdoc(base) for base in attack.__mro__ if "__dataclass_fields__" in vars(base)), sep="\n\n")
+        print("\nDefaults:")
+        for name, parameter in inspect.signature(attack).parameters.items():
+            print(f"    --attack.{name} {parameter.default}")
+    return True
+
+
+COMMANDS = {command.__name__: command for command in (evaluate, finetune, transfer, gate, report, check)}
 
 
 def dispatch(words: Sequence[str]) -> None:
@@ -108,4 +169,4 @@ def dispatch(words: Sequence[str]) -> None:
         for name, command in COMMANDS.items():
             print(f"  {name:10}{inspect.getdoc(command)}")
     else:
-        raise InputError(f"the first argument must be a command: {' or '.join(COMMANDS)}. See lgp-robust --help.")
+        raise InputError(f"the first argument must be a command: {', '.join(COMMANDS)}. See lgp-robust --help.")

@@ -1,32 +1,30 @@
-"""One evaluation, from data and a model to results: the only place where all the parts are wired together."""
+"""One evaluation, from data and a model to results and their files."""
 
-import logging
+import json
 import os
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.strategies import DDPStrategy
-
-from lgp_robust.attacks import Attack
-from lgp_robust.callbacks import AttackCallback, ImageExport
-from lgp_robust.callbacks.progress import ImageProgress
+from lgp_robust.analysis.stored import GALLERY, RESULTS, Run
+from lgp_robust.attacks import Attack, WorstCase
+from lgp_robust.callbacks import AttackCallback
+from lgp_robust.callbacks.saved import SavedImages
 from lgp_robust.cli import folder, parts, provenance
 from lgp_robust.cli.arguments import DEFAULT_ATTACK, checked
+from lgp_robust.cli.bench import Bench
+from lgp_robust.cli.ensemble import score_worst_case
 from lgp_robust.cli.options import Options
 from lgp_robust.data import Dataset
-from lgp_robust.data.datamodule import DetectionDataModule
 from lgp_robust.errors import InputError
-from lgp_robust.module import IncompleteRunError, RobustnessModule
+from lgp_robust.module import IncompleteRunError
+from lgp_robust.report import run_page
 from lgp_robust.results import Results
-from lgp_robust.victims import Victim
+from lgp_robust.results.detections import save_detections
+from lgp_robust.results.scored import Record, Scored
+from lgp_robust.writing import write_text
 
 
 def evaluate(
@@ -48,125 +46,82 @@ def evaluate(
         InputError: Before any image is attacked.
         IncompleteRunError: After the last image, if some failed. It holds the results for the others.
     """
-    plain = {name: str(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
-    settings = Options(**checked(Options, plain, ""), data=None if isinstance(data, Dataset | None) else Path(data))
-    dataset = data if isinstance(data, Dataset) else None
-    return run(model, {}, parts.build_attack(attack, settings), settings, dataset)
-
-
-def run(
-    model: object,
-    model_options: Mapping[str, Any],
-    attack: Attack,
-    options: Options,
-    dataset: Dataset | None = None,
-) -> Results:
-    if options.save_images and options.out is None:
-        raise InputError("save_images needs a folder: give out")
-    if options.devices > (most := torch.cuda.device_count() or os.cpu_count() or 1):
-        raise InputError(f"--devices is {options.devices}, but this machine has {most}")
-    dataset = parts.build_dataset(options) if dataset is None else dataset
-    dataset = (dataset.counting_difficult() if options.count_difficult else dataset).limited(options.limit)
-    dataset.verify()
-    victim = parts.build_victim(model, options, model_options)
-    dataset = dataset.for_model(victim.classes, victim.box_type, options.class_map)
-    victim = parts.tiled(victim, dataset, options)
-
-    module = RobustnessModule(
-        victim,
-        threshold=options.threshold,
-        scored=dataset.scored,
-        ap_rule=options.ap_rule,
-        max_detections=options.max_detections,
-        fid=options.fid,
+    settings = Options(
+        **python_options(Options, options), data=None if isinstance(data, Dataset | None) else Path(data)
     )
-    config = provenance.config(model, model_options, attack, options)
-    callbacks: list[Callback] = [AttackCallback(attack)]
-    if options.progress:
-        callbacks.append(ImageProgress(attack.name, len(dataset)))
-    if options.out is not None and options.save_images:
-        callbacks.append(ImageExport(options.out / folder.IMAGES, [record.name for record in dataset.records]))
-    if options.out is not None and is_main_process():
-        folder.prepare(options.out, config, [record.path for record in dataset.records], options.save_images)
-
-    with _quiet_lightning(), _left_as_found(victim), suppress(IncompleteRunError):
-        _trainer(callbacks, options.devices).test(
-            module, DetectionDataModule(dataset, options.batch_size), verbose=False
-        )
-    assert module.results is not None
-    results = replace(
-        module.results,
-        settings=config,
-        identity=provenance.identity(victim, attack, config, module.results),
-        notes=provenance.notes(victim, dataset, attack, module.results),
-    )
-    if options.out is not None and is_main_process():
-        results.save(options.out / folder.RESULTS)
-    if not is_main_process():
+    built, out = parts.build_attack(attack, settings), settings.out
+    with folder.locked(out) if out and folder.is_main_process() else nullcontext():
+        results = run(Bench(model, {}, settings, data if isinstance(data, Dataset) else None), built, out)
         # Lightning kills the main process, which has the results to write, as soon as another exits with an error.
-        return results
-    if results.failures:
-        raise IncompleteRunError(results)
-    if results.nothing_to_attack == results.images:
-        cause = (
-            "the labels hold no object"
-            if dataset.labelled
-            else f"no detection reaches --threshold {options.threshold:g}"
-        )
-        raise InputError(f"nothing was attacked, because {cause}")
+        if results.failures and folder.is_main_process():
+            raise IncompleteRunError(results)
+        if out is not None:
+            folder.finish(out)
     return results
 
 
-def is_main_process() -> bool:
-    """Lightning starts its other processes by running the program again, with this variable set."""
-    return os.environ.get("LOCAL_RANK", "0") == "0"
+def python_options(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: str(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
+    return checked(kind, plain, "")
 
 
-def _trainer(callbacks: list[Callback], devices: int) -> Trainer:
-    return Trainer(
-        # Not "auto": Apple's GPUs lack the float64 that the metrics use.
-        accelerator="cuda" if torch.cuda.is_available() else "cpu",
-        devices=devices,
-        # Processes meet only at the end, where one may wait for hours.
-        strategy=DDPStrategy(timeout=timedelta(days=7)) if devices > 1 else "auto",
-        # Without this, a SLURM or MPI job around the run would be taken for its own cluster.
-        plugins=[LightningEnvironment()],
-        callbacks=callbacks,
-        inference_mode=False,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
+def check(bench: Bench, attack: Attack, out: Path | None) -> None:
+    """Refuse what would otherwise fail image by image."""
+    options = bench.options
+    attack.check(bench.victim)
+    AttackCallback(attack, aim=bench.aim)
+    if (options.save_images or options.save_detections) and out is None:
+        raise InputError("save_images and save_detections need a folder: give out")
+    if attack.unrounded and (options.save_images or options.jpeg):
+        raise InputError("no file can hold an unrounded image; leave out --unrounded, or --save-images and --jpeg")
+    bench.victim.detect([], rounded=not attack.unrounded)
 
 
-@contextmanager
-def _left_as_found(victim: Victim) -> Iterator[None]:
-    """Lightning clears gradients, leaves every model on the CPU, and after an error leaves it in evaluation mode."""
-    device = next((parameter.device for parameter in victim.parameters()), None)
-    modes = [(module, module.training) for module in victim.modules()]
-    states = [(parameter, parameter.requires_grad, parameter.grad) for parameter in victim.parameters()]
-    victim.zero_grad()
-    try:
-        yield
-    finally:
-        victim.to(device)
-        for module, training in modes:
-            module.training = training
-        for parameter, requires_grad, gradient in states:
-            parameter.requires_grad, parameter.grad = requires_grad, gradient
+def run(bench: Bench, attack: Attack, out: Path | None, saved: Path | None = None) -> Results:
+    """Results for every image that did not fail. ``saved`` takes the place of the option of that name."""
+    check(bench, attack, out)
+    options, dataset = bench.options, bench.dataset
+    saved = saved or options.saved
+    start = saved and SavedImages(saved, dataset)
+    started = {name: each.hexdigest() for name, each in start.dataset.verify().items()} if start else {}
+    config = bench.config | attack.described() | {"saved": saved and str(saved.absolute())}
+    digests = {name: digest + started.get(name, "") for name, digest in bench.digests.items()}
+    identity = provenance.identity(bench.fingerprint, attack, config, digests.values())
+    if out is not None and folder.is_main_process():
+        inputs = [record.path for each in (dataset, start and start.dataset) if each for record in each.records]
+        key = provenance.hashed(identity, digests, provenance.code(attack, *bench.victim.modules()))
+        folder.prepare_evaluation(out, config, key, inputs)
+
+    work = out and out / folder.UNFINISHED
+    export = out / folder.IMAGES if out and options.save_images else None
+    records: dict[str, Record]
+    if isinstance(attack, WorstCase):
+        worst, failures = score_worst_case(bench, attack, start, export, work)
+        records = {**(worst.records if worst else {}), **failures}
+    else:
+        worst, records = None, bench.score(attack, attack.name, None, start, export, work)
+    results = replace(bench.scoring.results(records, attack), settings=config, identity=identity)
+    results = replace(results, notes=provenance.notes(bench.victim, dataset, attack, results))
+    if worst is not None:
+        results = replace(results, members=worst.members, warnings=worst.warnings)
+
+    if folder.is_main_process():
+        if out is not None:
+            _write(results, records, bench, out)
+        if not results.failures and results.nothing_to_attack == results.images:
+            unsure = f"no detection to attack reaches --threshold {options.threshold:g}"
+            raise InputError(
+                f"nothing was attacked, because {'the labels hold no object' if dataset.labelled else unsure}"
+            )
+    return results
 
 
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its advice is about a Trainer that the user never sees."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
-            yield
-    finally:
-        for logger, level in loggers.items():
-            logger.setLevel(level)
+def _write(results: Results, records: Mapping[str, Record], bench: Bench, out: Path) -> None:
+    """The results come last, so a folder that has them has everything."""
+    if bench.options.save_detections:
+        for part in ("clean", "adversarial"):
+            found = {name: getattr(each, part) for name, each in sorted(records.items()) if isinstance(each, Scored)}
+            save_detections(found, bench.dataset, out / folder.DETECTIONS / part)
+    write_text(out / GALLERY, json.dumps({"identity": results.identity, "images": results.gallery}))
+    write_text(out / folder.REPORT, run_page(Run.read(results)))
+    results.save(out / RESULTS)

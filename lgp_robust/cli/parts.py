@@ -1,18 +1,25 @@
 """From names and options to the attack, the data and the victim."""
 
+import itertools
 import pkgutil
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 from lgp_robust.attacks import ATTACKS, Attack
-from lgp_robust.cli.arguments import checked
-from lgp_robust.cli.options import Options
+from lgp_robust.cli.arguments import Choice, Group, checked
+from lgp_robust.cli.options import Common, Inputs
 from lgp_robust.data import Dataset, demo_dataset, read_dataset
 from lgp_robust.data.tiling import OVERLAP, TILE
 from lgp_robust.errors import InputError
 from lgp_robust.victims import Victim, load_victim
 from lgp_robust.victims.tiled import TiledVictim
+
+T = TypeVar("T", bound=Inputs)
+
+_MODEL_OPTIONS = ("checkpoint", "classes", "resize", "trust_checkpoint")
 
 
 def attack_class(name: str) -> type[Attack]:
@@ -27,16 +34,24 @@ def attack_class(name: str) -> type[Attack]:
     return found
 
 
-def attack_name(attack: Attack) -> str:
-    """What ``attack_class`` takes to find this attack again."""
-    kind = type(attack)
-    return attack.name if ATTACKS.get(attack.name) is kind else f"{kind.__module__}.{kind.__qualname__}"
+def build_attacks(group: Group, budgets: Sequence[str], options: Common) -> dict[str, Attack]:
+    """Each attack at each budget, by the name of its folder. An option set for all goes to those that have it."""
+    known = [{field.name for field in fields(attack_class(choice.name))} for choice in group.choices]
+    nobodys = group.options.keys() - set().union(*known)
+    attacks: dict[str, Attack] = {}
+    for (choice, own), budget in itertools.product(zip(group.choices, known, strict=True), budgets or [None]):
+        settings = choice.options | {name: value for name, value in group.options.items() if name in own | nobodys}
+        attack = build_attack(choice.name, replace(options, budget=budget), settings)
+        label = safe_name(choice.label or attack.name)
+        label += "" if attack.bound is None else f"-{attack.bound.kind}{attack.bound.value:g}"
+        if attacks.setdefault(label, attack) != attack:
+            raise InputError(f"two attacks would share the folder {label}; give each a label")
+    return attacks
 
 
-def build_attack(attack: str | Attack, options: Options, settings: Mapping[str, Any] | None = None) -> Attack:
-    shared: dict[str, Any] = {
-        name: value for name in ("budget", "seed") if (value := getattr(options, name)) is not None
-    }
+def build_attack(attack: str | Attack, options: Common, settings: Mapping[str, Any] | None = None) -> Attack:
+    given = {field.name: getattr(options, field.name, None) for field in fields(Attack)}
+    shared: dict[str, Any] = {name: value for name, value in given.items() if value is not None and value is not False}
     if isinstance(attack, Attack):
         return replace(attack, **shared)
     if not isinstance(attack, str):
@@ -45,23 +60,39 @@ def build_attack(attack: str | Attack, options: Options, settings: Mapping[str, 
     return kind(**checked(kind, settings or {}, "--attack.") | shared)
 
 
-def build_dataset(options: Options) -> Dataset:
+def build_dataset(options: Inputs) -> Dataset:
     path = options.data or options.images
     if path is None:
         return demo_dataset()
     return read_dataset(path, images=options.images if options.data else None, split=options.split)
 
 
-def build_victim(model: object, options: Options, settings: Mapping[str, Any] | None = None) -> Victim:
-    shared: dict[str, Any] = {
-        name: getattr(options, name) for name in ("checkpoint", "classes", "resize", "trust_checkpoint")
+def by_label(models: Sequence[Choice]) -> dict[str, Choice]:
+    """Models by the names of their folders: a label, or else the last part of the spec."""
+    labels = [choice.label or Path(choice.name.partition(":")[2]).name.removesuffix(".py") for choice in models]
+    labels = list(map(safe_name, labels))
+    return {
+        label if labels.count(label) == 1 else f"{label}-{place}": choice
+        for place, (label, choice) in enumerate(zip(labels, models, strict=True), start=1)
     }
-    if clash := shared.keys() & (settings or {}).keys():
-        raise InputError(f"--model.{min(clash)} is spelled --{min(clash).replace('_', '-')}")
-    return load_victim(model, **shared, **settings or {})
 
 
-def tiled(victim: Victim, dataset: Dataset, options: Options) -> Victim:
+def safe_name(label: str) -> str:
+    return re.sub(r"[^\w.+-]|^\.", "_", label) or "_"
+
+
+def with_model(options: T, model: Choice) -> tuple[T, dict[str, Any]]:
+    """The options with a model's own checkpoint, classes and the like in them, and those left for its adapter."""
+    own = {name: value for name, value in model.options.items() if name in _MODEL_OPTIONS}
+    rest = {name: value for name, value in model.options.items() if name not in own}
+    return replace(options, **checked(type(options), own, "--model.")), rest
+
+
+def build_victim(model: object, options: Inputs, settings: Mapping[str, Any] | None = None) -> Victim:
+    return load_victim(model, **{name: getattr(options, name) for name in _MODEL_OPTIONS}, **settings or {})
+
+
+def tiled(victim: Victim, dataset: Dataset, options: Common) -> Victim:
     """The victim, run tile by tile where the options ask for it or a DOTA scene is too large."""
     if options.tile == 0 or isinstance(victim, TiledVictim) or (options.tile is None and dataset.format != "dota"):
         return victim

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import sys
+import zlib
+from collections.abc import Iterable, Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from lgp_robust.attacks import Attack
-from lgp_robust.cli.options import Options
-from lgp_robust.cli.parts import attack_name
+from lgp_robust.cli.options import Common
 from lgp_robust.data import Dataset
 from lgp_robust.results import Results
 from lgp_robust.victims import Victim
@@ -18,32 +20,21 @@ from lgp_robust.victims.tiled import TiledVictim
 
 # Beside the weights, pixels, labels and attack, only these can move a figure.
 _DECISIVE = (
-    "budget",
-    "seed",
-    "resize",
-    "tile",
-    "tile_overlap",
-    "threshold",
-    "ap_rule",
-    "max_detections",
-    "fid",
+    *("attack", "budget", "seed", "region", "unrounded", "only_classes", "only_objects"),
+    *("resize", "tile", "tile_overlap", "jpeg", "threshold", "ap_rule", "max_detections", "fid"),
 )
 
 
-def config(model: object, model_options: Mapping[str, Any], attack: Attack, options: Options) -> dict[str, Any]:
-    """The options that repeat the run from any working directory, into a folder of its own."""
-    settings = attack.settings()
-    shared = {name: settings.pop(name) for name in ("budget", "seed")}
-    values = {
-        name: str(value.absolute()) if isinstance(value, Path) else value
-        for name, value in vars(options).items()
-        if name != "out"
-    }
-    return {
-        "model": {"name": _model_name(model), **model_options},
-        "attack": {"name": attack_name(attack), **settings},
-        **values | shared,
-    }
+def config(model: object, model_options: Mapping[str, Any], options: Common) -> dict[str, Any]:
+    """The options that repeat a run from any working directory, into a folder of its own. The attack is not in it."""
+    values = {name: value for name, value in vars(options).items() if name != "out"}
+    plain: dict[str, Any] = json.loads(json.dumps(values, default=_plain))
+    return {"model": {"name": _model_name(model), **model_options}, "attack": None, **plain}
+
+
+def _plain(value: object) -> str | None:
+    """An object such as a logger cannot be written down."""
+    return str(value.absolute()) if isinstance(value, Path) else None
 
 
 def _model_name(model: object) -> str:
@@ -53,22 +44,41 @@ def _model_name(model: object) -> str:
     return f"{prefix}:{Path(name).absolute()}" if Path(name.partition(":")[0]).exists() else model
 
 
-def identity(victim: Victim, attack: Attack, settings: Mapping[str, Any], results: Results) -> str:
-    """Equal for runs that measure the same thing: no path, batch size or device count is in it."""
-    model_options = {name: value for name, value in settings["model"].items() if name != "name"}
-    described = [
-        [settings[name] for name in _DECISIVE],
-        settings["attack"],
-        attack.version,
-        model_options,
-        [victim.classes, victim.min_score, victim.max_detections, repr(victim.configuration())],
-        sorted(image["digest"] for image in results.per_image.values()),
-    ]
+def fingerprint(victim: Victim, model_options: Mapping[str, Any]) -> str:
+    """A hash of the weights, and of whatever else decides the detections."""
+    described = [model_options, victim.classes, victim.min_score, victim.max_detections, repr(victim.configuration())]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for weight in victim.state_dict().values():
         if isinstance(weight, torch.Tensor):
             digest.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def identity(model: str, attack: Attack, settings: Mapping[str, Any], digests: Iterable[str]) -> str:
+    """Equal for runs that measure the same thing: no path, batch size or device count is in it."""
+    return hashed(model, [settings[name] for name in _DECISIVE], attack.version, sorted(digests))
+
+
+def labels(dataset: Dataset) -> str:
+    digest = hashlib.sha256()
+    for objects in filter(None, (record.objects for record in dataset.records)):
+        for part in vars(objects).values():
+            digest.update(part.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def code(*objects: object) -> str:
+    """A hash of this package's version and of the files that define these objects' classes.
+
+    A run does not go on from images that were made before its detector's or its attack's code was changed.
+    """
+    modules = {sys.modules.get(type(each).__module__) for each in objects}
+    files = sorted({Path(file) for module in modules if (file := getattr(module, "__file__", None))})
+    return hashed(metadata.version("lgp-robust"), [zlib.crc32(file.read_bytes()) for file in files if file.is_file()])
+
+
+def hashed(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def notes(victim: Victim, dataset: Dataset, attack: Attack, results: Results) -> tuple[str, ...]:
@@ -80,6 +90,10 @@ def notes(victim: Victim, dataset: Dataset, attack: Attack, results: Results) ->
             f"the images have no labels, so the model's clean detections at score {results.threshold:g} or more "
             "stand in for them: clean mAP is near 1 by construction, and attacked mAP is agreement with them"
         )
+    if attack.unrounded:
+        found.append("images were scored UNROUNDED, as in the paper; no file can hold them, and rounding may undo them")
+    if quality := results.settings["jpeg"]:
+        found.append(f"clean and attacked images were scored after JPEG at quality {quality}; distortion is before it")
     if isinstance(victim, TiledVictim):
         found.append(f"images over {victim.whole_up_to} px were run in {victim.tile} px tiles, and scored whole")
     if crowded := _crowded(victim, dataset):
@@ -99,7 +113,7 @@ def notes(victim: Victim, dataset: Dataset, attack: Attack, results: Results) ->
         found.append(f"some images are too small or too flat for a quality figure: {lacking}")
     if results.quality.fid is not None and results.images < 2048:
         found.append("FID is biased upwards below 2,048 images, so compare it only between runs of one size")
-    if attack.bound is None and results.quality.changed:
+    if attack.bound is None and attack.name != "none" and results.quality.changed:
         found.append("without --budget the distortion depends on the model, so mAP alone cannot rank two models")
     return tuple(found)
 

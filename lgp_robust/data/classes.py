@@ -72,6 +72,14 @@ def match_classes(
     return labels
 
 
+def labels_named(names: Sequence[str], model: Sequence[str]) -> list[int]:
+    """The model's labels for names that the user typed."""
+    found = {name: _alike(name, model) for name in names}
+    if unknown := [name for name, rows in found.items() if len(rows) != 1]:
+        raise InputError(f"{unknown[0]!r} is not one of the model's classes: {', '.join(dict.fromkeys(model))}")
+    return [label for (label,) in found.values()]
+
+
 def _alike(name: str, among: Sequence[str]) -> list[int]:
     """The entries that are most nearly this name."""
     for key in _EVER_LOOSER:

@@ -86,10 +86,10 @@ def read(path: Path, images: Path | None, split: str | None) -> Dataset:
     labels = {name: label for label, name in enumerate(classes)}
     folder, files = _find_images(path, [entry.name for entry in entries], images)
     records = []
-    for entry, name in zip(entries, files, strict=True):
+    for entry, name, raw in zip(entries, files, content["images"], strict=True):
         file = folder / name
         record = Record(name, file, entry.size, None) if entry.size else Record.measured(name, file)
-        records.append(replace(record, objects=_objects(by_image[entry.id], labels)))
+        records.append(replace(record, objects=_objects(by_image[entry.id], labels), id=raw["id"]))
     notes = [
         *counted(
             sum(entry.name != name for entry, name in zip(entries, files, strict=True)),
@@ -100,7 +100,9 @@ def read(path: Path, images: Path | None, split: str | None) -> Dataset:
             "boxes whose CVAT rotation is left out, as pycocotools leaves it (export YOLO-OBB to keep it)",
         ),
     ]
-    return labelled_dataset(path, "coco", classes, HORIZONTAL, records, notes)
+    given = zip(reversed(categories), reversed(content.get("categories") or []), strict=True)
+    category_ids = {labels[category.name]: raw["id"] for category, raw in given if category.name in labels}
+    return replace(labelled_dataset(path, "coco", classes, HORIZONTAL, records, notes), ids=category_ids)
 
 
 def _parse(path: Path, content: Entry, section: str, parse: Callable[[Entry], T]) -> list[T]:

@@ -1,9 +1,9 @@
 """A data set as every reader leaves it: labels in memory, pixels on disk."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from lgp_robust.data.classes import match_classes
 from lgp_robust.data.files import raise_all
 from lgp_robust.data.images import image_size, read_image
 from lgp_robust.errors import InputError
-from lgp_robust.structures import Objects
+from lgp_robust.structures import Objects, hashed_pixels
 
 # Few, because each holds a decoded image, and an aerial scene can take hundreds of megabytes.
 _DECODERS = 4
@@ -32,6 +32,7 @@ class Record:
         hulls: For rotated objects, ``[N, 4]`` boxes around the corners as labelled. The hull of the rectangle
             that was fitted to them is larger.
         problem: Why the image cannot be used, where reading the data set showed that already.
+        id: COCO's, for result files.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Record:
     objects: Objects | None
     hulls: Tensor | None = None
     problem: str | None = None
+    id: int | str | None = None
 
     @classmethod
     def measured(cls, name: str, path: Path) -> Self:
@@ -85,6 +87,7 @@ class Dataset:
         classes: The name of each label.
         notes: What the user should know about how the files were read.
         scored: The labels that the data covers. An object of another class may be there without a label.
+        ids: COCO's category id of each label, for result files.
     """
 
     format: str
@@ -93,6 +96,7 @@ class Dataset:
     records: tuple[Record, ...]
     notes: tuple[str, ...] = ()
     scored: tuple[int, ...] = ()
+    ids: Mapping[int, int | str] = field(default_factory=dict)
 
     @property
     def labelled(self) -> bool:
@@ -107,21 +111,27 @@ class Dataset:
             return self
         if count < 1:
             raise InputError(f"--limit must be at least 1, not {count}")
-        chosen = set(sorted((record.name for record in self.records), key=name_hash)[:count])
-        return replace(self, records=tuple(record for record in self.records if record.name in chosen))
+        return self.named(set(sorted((record.name for record in self.records), key=name_hash)[:count]))
 
-    def verify(self) -> None:
-        """Decode every image, and raise one error for all that are missing, damaged or of the wrong size."""
+    def named(self, names: Container[str]) -> Self:
+        return replace(self, records=tuple(record for record in self.records if record.name in names))
 
-        def problem_of(record: Record) -> str | None:
+    def verify(self) -> dict[str, "hashlib._Hash"]:
+        """Decode every image, and raise one error for all that are missing, damaged or of the wrong size.
+
+        Returns the hash of each one's pixels, by name.
+        """
+
+        def hashed(record: Record) -> "hashlib._Hash | str":
             try:
-                record.load()
+                return hashed_pixels(record.load())
             except InputError as error:
                 return str(error)
-            return None
 
         with ThreadPoolExecutor(_DECODERS) as pool:
-            raise_all("images that cannot be used", list(filter(None, pool.map(problem_of, self.records))))
+            found = dict(zip((record.name for record in self.records), pool.map(hashed, self.records), strict=True))
+        raise_all("images that cannot be used", [each for each in found.values() if isinstance(each, str)])
+        return {name: each for name, each in found.items() if not isinstance(each, str)}
 
     def counting_difficult(self) -> Self:
         """With DOTA's difficult objects attacked and scored like the others, as mmrotate does by default."""
@@ -173,6 +183,7 @@ class Dataset:
             records=tuple(_relabelled(record, table, box_type) for record in self.records),
             notes=tuple(notes),
             scored=tuple(sorted(set(labels.values())) if self.labelled else range(len(classes))),
+            ids={int(table[label]): id for label, id in reversed(list(self.ids.items())) if table[label] >= 0},
         )
 
 

@@ -50,8 +50,7 @@ class MeanAveragePrecision(PerImageMetric[Matches]):
 
     def __init__(self, classes: Sequence[str], rule: Rule = "coco", max_detections: int = 100) -> None:
         super().__init__()
-        if rule not in get_args(Rule) or max_detections < 1:
-            raise InputError(f"rule is coco or dota and max_detections over 0, not {rule!r} and {max_detections}")
+        check_rule(rule, max_detections)
         self.classes, self.rule = tuple(classes), rule
         self.max_detections = max_detections if rule == "coco" else None
 
@@ -63,6 +62,11 @@ class MeanAveragePrecision(PerImageMetric[Matches]):
 
     def summary(self) -> Precision:
         return precision_of(self.records().values(), self.classes, self.rule)
+
+
+def check_rule(rule: Rule, max_detections: int) -> None:
+    if rule not in get_args(Rule) or max_detections < 1:
+        raise InputError(f"rule is coco or dota and max_detections over 0, not {rule!r} and {max_detections}")
 
 
 def precision_of(images: Iterable[Matches], classes: Sequence[str], rule: Rule) -> Precision:

@@ -43,11 +43,6 @@ class PerImageMetric(Metric, Generic[Record]):
         entry = f"~{len(self.packed):012d}-{uuid.uuid4()}" if name is None else name, record
         self.packed.append(torch.frombuffer(bytearray(pickle.dumps(entry)), dtype=torch.uint8))
 
-    def forget(self, name: str) -> None:
-        """Drop the latest record, if it is this image's."""
-        if self.packed and _unpacked(self.packed[-1])[0] == name:
-            self.packed.pop()
-
     def records(self) -> dict[str, Record]:
         """The records of all processes, sorted by name. Every process must call it."""
         entries = [_unpacked(each) for each in self.packed]

@@ -1,6 +1,6 @@
 """What a deployed detector would show: objects found and hidden, and detections invented, at one threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 import torch
@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lgp_robust.errors import InputError
 from lgp_robust.metrics.base import PerImageMetric, names_for, share
-from lgp_robust.structures import Detections, Objects, Target
+from lgp_robust.structures import MATCH_IOU, Detections, Objects, Target
 
-_MATCH_IOU = 0.5
+_GRAZING_IOU = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,24 @@ class Tally:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Clean and attacked counts, and how many of the objects found when clean were no longer found."""
+    """Clean and attacked counts, and how many of the objects found when clean were no longer found.
+
+    Attributes:
+        relabelled: Hidden objects that have a confident detection of another class.
+        moved: Other hidden objects that a stray confident detection of their class still overlaps.
+        spared: Objects that were not chosen for attack.
+        spared_found: Those of them that were found when clean.
+        spared_hidden: Those that were hidden all the same.
+    """
 
     clean: Tally
     adversarial: Tally
     hidden: int
+    relabelled: int = 0
+    moved: int = 0
+    spared: int = 0
+    spared_found: int = 0
+    spared_hidden: int = 0
 
     @property
     def hidden_share(self) -> float | None:
@@ -53,31 +66,66 @@ class Comparison:
 
 
 def tally(detections: Detections, objects: Objects, threshold: float, scored: Tensor | None) -> tuple[Tally, Tensor]:
-    """One image's counts, and which of its objects were found. ``scored`` lists the labels that the data has."""
+    """One image's counts, and ``[3, N]``: whether each object was found, boxed, and grazed by a stray of its class.
+
+    ``scored`` lists the labels that the data has.
+    """
     detections, objects = detections.to("cpu"), objects.to("cpu")
     box_type, counted = objects.box_type, ~objects.ignored
     rows, columns, ious = box_type.overlaps(detections.boxes, objects.boxes)
     confident = detections.scores >= threshold
     alike = detections.labels[rows] == objects.labels[columns]
-    covers = confident[rows] & (ious >= _MATCH_IOU)
+    covers = confident[rows] & (ious >= MATCH_IOU)
 
     def marked(like: Tensor, positions: Tensor) -> Tensor:
         return torch.zeros_like(like).index_fill_(0, positions, True)
 
     found = marked(counted, columns[covers & alike]) & counted
     pairs = detections.boxes[rows], objects.boxes[columns]
-    in_crowd = objects.ignored[columns] & (box_type.intersection(*pairs) >= _MATCH_IOU * box_type.areas(pairs[0]))
+    in_crowd = objects.ignored[columns] & (box_type.intersection(*pairs) >= MATCH_IOU * box_type.areas(pairs[0]))
     judged = confident if scored is None else confident & torch.isin(detections.labels, scored)
+    boxed = marked(counted, columns[covers]) & counted
+    stray = confident & ~marked(confident, rows[alike & (covers | in_crowd)])
+    grazed = marked(counted, columns[stray[rows] & alike & (ious > _GRAZING_IOU)])
     counts = (
         counted,
         found,
-        marked(counted, columns[covers]) & counted,
+        boxed,
         confident,
         judged,
-        judged & ~marked(confident, rows[alike & (covers | in_crowd)]),
+        judged & stray,
         (ious > 0.75) & counted[columns],
     )
-    return Tally(*(int(each.sum()) for each in counts)), found
+    return Tally(*(int(each.sum()) for each in counts)), torch.stack([found, boxed, grazed])
+
+
+def compare(
+    clean: Detections,
+    adversarial: Detections,
+    objects: Objects,
+    threshold: float,
+    scored: Tensor | None,
+    chosen: Tensor | None = None,
+) -> Comparison:
+    """One image. ``chosen`` marks the objects that were attacked, where that was not all."""
+    before, (was_found, _, _) = tally(clean, objects, threshold, scored)
+    after, (found, boxed, grazed) = tally(adversarial, objects, threshold, scored)
+    hidden = was_found & ~found
+    spared = torch.zeros_like(found) if chosen is None else ~(chosen | objects.ignored)
+    marks = hidden, hidden & boxed, hidden & ~boxed & grazed, spared, spared & was_found, spared & hidden
+    return Comparison(before, after, *(int(each.sum()) for each in marks))
+
+
+def total(images: Iterable[Comparison]) -> Comparison:
+    sums = vars(Comparison(Tally(), Tally(), 0))
+    for image in images:
+        sums = {name: value + getattr(image, name) for name, value in sums.items()}
+    return Comparison(**sums)
+
+
+def check_threshold(threshold: float) -> None:
+    if not 0 < threshold < 1:
+        raise InputError(f"the operating threshold is a score between 0 and 1, not {threshold}")
 
 
 class Blinding(PerImageMetric[Comparison]):
@@ -90,8 +138,7 @@ class Blinding(PerImageMetric[Comparison]):
 
     def __init__(self, threshold: float = 0.5, scored: Sequence[int] | None = None) -> None:
         super().__init__()
-        if not 0 < threshold < 1:
-            raise InputError(f"the operating threshold is a score between 0 and 1, not {threshold}")
+        check_threshold(threshold)
         self.threshold = threshold
         self.scored = None if scored is None else torch.tensor(scored, dtype=torch.long)
 
@@ -102,16 +149,8 @@ class Blinding(PerImageMetric[Comparison]):
         targets: Sequence[Target],
         names: Sequence[str] | None = None,
     ) -> None:
-        for *both, target, name in zip(clean, adversarial, targets, names_for(targets, names), strict=True):
-            (before, was_found), (after, is_found) = (
-                tally(each, Objects.parse(target), self.threshold, self.scored) for each in both
-            )
-            self.keep(name, Comparison(before, after, int((was_found & ~is_found).sum())))
+        for before, after, target, name in zip(clean, adversarial, targets, names_for(targets, names), strict=True):
+            self.keep(name, compare(before, after, Objects.parse(target), self.threshold, self.scored))
 
     def summary(self) -> Comparison:
-        images = self.records().values()
-        return Comparison(
-            sum((each.clean for each in images), Tally()),
-            sum((each.adversarial for each in images), Tally()),
-            sum(each.hidden for each in images),
-        )
+        return total(self.records().values())

@@ -26,9 +26,8 @@ class Effort(PerImageMetric[Cost]):
             self.keep(name, cost)
 
     def summary(self) -> MeanCost:
-        costs = self.records().values()
-        return MeanCost(
-            mean(cost.seconds for cost in costs),
-            mean(cost.passes for cost in costs),
-            mean(cost.targets for cost in costs),
-        )
+        return mean_cost(list(self.records().values()))
+
+
+def mean_cost(costs: Sequence[Cost]) -> MeanCost:
+    return MeanCost(*(mean(getattr(cost, name) for cost in costs) for name in ("seconds", "passes", "targets")))

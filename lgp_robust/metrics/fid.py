@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lgp_robust.errors import InputError
@@ -35,11 +33,18 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
     return max(0.0, float((first.mean(0) - second.mean(0)).square().sum() + spread))
 
 
-class _Inception(nn.Module):
-    """``[B, 3, H, W]`` images in 0..1 to ``[B, 2048]`` features."""
+def fid_of(images: Sequence[Tensor]) -> float | None:
+    """From each image's ``[2, D]`` clean and adversarial features."""
+    return frechet_distance(*torch.stack(list(images), dim=1)) if len(images) > 1 else None
+
+
+class Inception:
+    """``[B, 3, H, W]`` images in 0..1 to ``[B, 2048]`` features.
+
+    Not a module, so that the network is in no checkpoint and never put in training mode.
+    """
 
     def __init__(self, weights: FidWeights) -> None:
-        super().__init__()
         self.weights = weights
         self.network: Any
         try:
@@ -56,14 +61,14 @@ class _Inception(nn.Module):
                 f"cannot download the {weights} Inception weights for FID ({error}). "
                 "piq's come from GitHub; --fid timm takes others from huggingface.co."
             ) from error
-        self.eval()
+        self.network.eval().requires_grad_(False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        features = self.network(F.interpolate(images, (299, 299), mode="bilinear") * 2 - 1)
+    def __call__(self, images: Tensor) -> Tensor:
+        features = self.network.to(images.device)(F.interpolate(images, (299, 299), mode="bilinear") * 2 - 1)
         return torch.flatten(features[0] if self.weights == "piq" else features, 1)
 
 
-class FrechetDistance(PerImageMetric[NDArray[np.float32]]):
+class FrechetDistance(PerImageMetric[Tensor]):
     """FID. It is biased upwards below about 2,048 images, so compare only runs of one size.
 
     Args:
@@ -75,8 +80,8 @@ class FrechetDistance(PerImageMetric[NDArray[np.float32]]):
 
     def __init__(self, features: FidWeights | Callable[[Tensor], Tensor] = "piq") -> None:
         super().__init__()
-        # In a tuple, so that the network is in no checkpoint and never put in training mode.
-        self._features = (_Inception(features) if isinstance(features, str) else features,)
+        # In a tuple, so that a network of the user's is no submodule either.
+        self._features = (Inception(features) if isinstance(features, str) else features,)
 
     def update(
         self, clean: Sequence[Tensor], adversarial: Sequence[Tensor], names: Sequence[str] | None = None
@@ -86,8 +91,7 @@ class FrechetDistance(PerImageMetric[NDArray[np.float32]]):
             if isinstance(features, nn.Module):
                 features.to(before.device)
             with torch.autocast(before.device.type, enabled=False):
-                self.keep(name, features(torch.stack([before, after])).cpu().numpy())
+                self.keep(name, features(torch.stack([before, after])).detach().cpu())
 
     def summary(self) -> Fid:
-        images = list(self.records().values())
-        return Fid(frechet_distance(*torch.from_numpy(np.stack(images, axis=1))) if len(images) > 1 else None)
+        return Fid(fid_of(list(self.records().values())))

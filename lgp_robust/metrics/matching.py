@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lgp_robust.boxes import ROTATED, BoxType
 from lgp_robust.structures import Detections, Objects
 
 Rule = Literal["coco", "dota"]
@@ -34,6 +35,10 @@ class Matches:
     outcomes: NDArray[np.int8]
     object_labels: NDArray[np.int64]
     object_counts: NDArray[np.bool_]
+
+
+def rule_for(box_type: BoxType) -> Rule:
+    return "dota" if box_type is ROTATED else "coco"
 
 
 def match(detections: Detections, objects: Objects, rule: Rule, max_detections: int | None) -> Matches:

@@ -59,9 +59,9 @@ class Quality(Distortion):
     missing: dict[str, int] | None = None
 
 
-def distortion(clean: Tensor, adversarial: Tensor, objects: Objects) -> Distortion:
+def distortion(clean: Tensor, adversarial: Tensor, objects: Objects, rounded: bool = True) -> Distortion:
     """Compare two ``[3, H, W]`` images in 0..1."""
-    clean, adversarial = to_bytes(clean).float(), to_bytes(adversarial).float()
+    clean, adversarial = (to_bytes(each).float() if rounded else each.float() * 255 for each in (clean, adversarial))
     squares = (adversarial - clean).square_()
     per_pixel = squares.sum(0).double()
     energy = float(per_pixel.sum())
@@ -77,7 +77,7 @@ def distortion(clean: Tensor, adversarial: Tensor, objects: Objects) -> Distorti
         if side >= _PSNR_B_SIDE
         else None,
         iw_ssim=_iw_ssim(before, after) if side >= _IW_SSIM_SIDE else None,
-        linf=round(float(squares.max().sqrt())),
+        linf=max(1, round(float(squares.max().sqrt()))),
         l2=math.sqrt(energy),
         energy_on_objects=float((per_pixel * on_objects).sum()) / energy,
         area_of_objects=float(on_objects.sum()) / on_objects.numel(),
@@ -110,18 +110,21 @@ class ImageQuality(PerImageMetric[Distortion]):
     ) -> None:
         for before, after, target, name in zip(clean, adversarial, targets, names_for(clean, names), strict=True):
             with torch.autocast(before.device.type, enabled=False):
-                self.keep(name, distortion(before.float(), after.float(), Objects.parse(target)))
+                self.keep(name, distortion(before, after, Objects.parse(target)))
 
     def summary(self) -> Quality:
-        images = list(self.records().values())
-        changed = [each for each in images if each.linf]
-        averaged = ("psnr", "psnr_b", "iw_ssim", "l2", "energy_on_objects", "area_of_objects")
-        values = {name: [getattr(each, name) for each in changed] for name in averaged}
-        return Quality(
-            **{name: mean(each) for name, each in values.items()},
-            linf=max((each.linf for each in images), default=0),
-            psnr_min=min(values["psnr"], default=None),
-            changed=len(changed),
-            unchanged=len(images) - len(changed),
-            missing={name: each.count(None) for name, each in values.items() if None in each},
-        )
+        return quality_of(list(self.records().values()))
+
+
+def quality_of(images: Sequence[Distortion]) -> Quality:
+    changed = [each for each in images if each.linf]
+    averaged = ("psnr", "psnr_b", "iw_ssim", "l2", "energy_on_objects", "area_of_objects")
+    values = {name: [getattr(each, name) for each in changed] for name in averaged}
+    return Quality(
+        **{name: mean(each) for name, each in values.items()},
+        linf=max((each.linf for each in images), default=0),
+        psnr_min=min(values["psnr"], default=None),
+        changed=len(changed),
+        unchanged=len(images) - len(changed),
+        missing={name: each.count(None) for name, each in values.items() if None in each},
+    )

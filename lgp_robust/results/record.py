@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lgp_robust.analysis.stored import SCHEMA_VERSION
 from lgp_robust.metrics.average_precision import Precision
 from lgp_robust.metrics.blinding import Tally
 from lgp_robust.metrics.effort import MeanCost
 from lgp_robust.metrics.matching import Rule
 from lgp_robust.metrics.quality import Quality
-
-SCHEMA_VERSION = 1
+from lgp_robust.writing import write_text
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,43 @@ class Accuracy(Tally, Precision):
 
     boxed_share: float | None = None
     invented_share: float | None = None
+
+
+@dataclass(frozen=True)
+class Fates:
+    """What became of the objects that were found in the clean images."""
+
+    kept: int
+    vanished: int
+    moved: int
+    relabelled: int
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some objects, how many were found when clean, and how many of those were hidden."""
+
+    objects: int
+    found: int
+    hidden: int
+
+
+@dataclass(frozen=True)
+class Control:
+    """The objects that were chosen for attack, and the others."""
+
+    chosen: Group
+    others: Group
+
+
+@dataclass(frozen=True)
+class Member:
+    """One attack of ``worst-case``: its own figures if it ran on all images, and on how many it ran and was kept."""
+
+    map50: float | None
+    map: float | None
+    images: int
+    chosen: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +80,11 @@ class Results:
         per_image: Each image's figures and matches, by name; docs/results.md describes them.
         identity: A hash of the weights, pixels, labels and settings, and of the attack's version.
         notes: What a reader must know to interpret the figures.
+        attack_version: Raised whenever the same settings would give other images.
+        control: Where only some objects were attacked.
+        members: For ``worst-case``, by name.
+        warnings: Signs that the attack may be weak, by kind.
+        gallery: Pictures and outlines of a few images, by name. They are not in ``results.json``.
     """
 
     clean: Accuracy
@@ -61,10 +103,25 @@ class Results:
     identity: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    attack_version: int = 1
+    fates: Fates | None = None
+    control: Control | None = None
+    members: dict[str, Member] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    gallery: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
-    def save(self, path: Path) -> None:
-        """Write strict JSON, indented except for the images, which take a line each."""
-        figures = {name: value for name, value in vars(self).items() if name != "per_image"}
+    def headline(self) -> dict[str, float]:
+        """The main figures that exist, named for a logger."""
+        figures = {
+            f"{part}/{name}": getattr(getattr(self, part), name)
+            for part in ("clean", "adversarial")
+            for name in ("map", "map50")
+        } | {"hidden_share": self.hidden_share, "psnr": self.quality.psnr}
+        return {name: value for name, value in figures.items() if value is not None}
+
+    def to_json(self) -> str:
+        """Strict JSON, indented except for the images, which take a line each."""
+        figures = {name: value for name, value in vars(self).items() if name not in ("per_image", "gallery")}
         head = json.dumps(
             {"schema_version": SCHEMA_VERSION, "complete": not self.failures, **figures},
             default=asdict,
@@ -75,6 +132,7 @@ class Results:
             f"    {json.dumps(name)}: {json.dumps(row, allow_nan=False, separators=(',', ':'))}"
             for name, row in self.per_image.items()
         )
-        draft = path.with_name(f".{path.name}")
-        draft.write_text(f'{head[:-2]},\n  "per_image": {{\n{rows}\n  }}\n}}\n', encoding="utf-8")
-        draft.replace(path)
+        return f'{head[:-2]},\n  "per_image": {{\n{rows}\n  }}\n}}\n'
+
+    def save(self, path: str | Path) -> None:
+        write_text(Path(path), self.to_json())

@@ -1,43 +1,32 @@
-"""All the metrics of a run, fed together and read as one record."""
+"""The Metric behind every run: it keeps a record per image, and reads them as one result."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import TypeVar
 
-from torch import nn
-from torchmetrics import Metric
+import torch
+from torch import Tensor
 
-from lgp_robust.metrics import Blinding, Effort, FrechetDistance, ImageQuality, MeanAveragePrecision
-from lgp_robust.metrics.average_precision import Precision
-from lgp_robust.metrics.base import PerImageMetric, share
-from lgp_robust.metrics.blinding import Tally
-from lgp_robust.metrics.fid import FidWeights
-from lgp_robust.metrics.matching import HIT, IGNORED, Matches, Rule
-from lgp_robust.results.record import Accuracy, Results
-from lgp_robust.structures import Detections, Sample, to_bytes
+from lgp_robust.attacks import Attack
+from lgp_robust.metrics import quality
+from lgp_robust.metrics.base import PerImageMetric
+from lgp_robust.metrics.fid import FidWeights, Inception
+from lgp_robust.metrics.matching import Rule
+from lgp_robust.results.pictures import pictures_of
+from lgp_robust.results.record import Results
+from lgp_robust.results.scored import Record, Scored, digest_of
+from lgp_robust.results.scoring import Scoring
+from lgp_robust.structures import Detections, Objects, Sample, hashed_pixels, to_bytes
 
-
-@dataclass(frozen=True)
-class _Entry:
-    failure: str | None = None
-    digest: str = ""
-    model_labelled: bool = False
+T = TypeVar("T", Objects, Detections)
 
 
-class _Register(PerImageMetric[_Entry]):
-    """Which images took part, and which failed."""
+class Scoreboard(PerImageMetric[Record]):
+    """The arguments are those of ``MeanAveragePrecision``, ``Blinding`` and ``FrechetDistance``.
 
-    def update(self, name: str, entry: _Entry) -> None:
-        self.keep(name, entry)
-
-    def summary(self) -> _Entry:
-        return _Entry("; ".join(entry.failure for entry in self.records().values() if entry.failure) or None)
-
-
-class Scoreboard(nn.Module):
-    """The arguments are those of ``MeanAveragePrecision``, ``Blinding`` and ``FrechetDistance``."""
+    Attributes:
+        attack: What made the images, for the results to name.
+        pictured: The names of the images to keep pictures of.
+    """
 
     def __init__(
         self,
@@ -49,94 +38,38 @@ class Scoreboard(nn.Module):
         fid: FidWeights | None,
     ) -> None:
         super().__init__()
-        self.clean = MeanAveragePrecision(classes, rule, max_detections)
-        self.adversarial = MeanAveragePrecision(classes, rule, max_detections)
-        self.blinding = Blinding(threshold, scored)
-        self.quality = ImageQuality()
-        self.effort = Effort()
-        self.fid = None if fid is None else FrechetDistance(fid)
-        self.register = _Register()
+        self.scoring = Scoring(tuple(classes), rule, max_detections, threshold, scored)
+        self.inception = None if fid is None else Inception(fid)
+        self.attack: Attack | None = None
+        self.pictured: Collection[str] = ()
 
-    def add(self, sample: Sample, before: Detections, after: Detections) -> None:
-        """Score an image, given the detections on its clean and on its present version."""
+    def update(self, name: str, record: Record) -> None:
+        self.keep(name, record)
+
+    def measure(self, sample: Sample, before: Detections, after: Detections) -> Scored:
+        """An image's record, given the detections on its clean and on its present version."""
         assert sample.objects is not None
         clean = sample.image if sample.clean is None else sample.clean
-        names, targets = [sample.name], [sample.objects]
-        self.clean.update([before], targets, names)
-        self.adversarial.update([after], targets, names)
-        self.blinding.update([before], [after], targets, names)
-        self.quality.update([clean], [sample.image], targets, names)
-        self.effort.update([sample.cost], names)
-        if self.fid is not None:
-            self.fid.update([clean], [sample.image], names)
-        digest = hashlib.sha256(str(list(clean.shape)).encode())
-        for part in (to_bytes(clean), *([] if sample.model_labelled else vars(sample.objects).values())):
-            digest.update(part.cpu().numpy().tobytes())
-        self.register.update(sample.name, _Entry(None, digest.hexdigest()[:16], sample.model_labelled))
+        with torch.autocast(clean.device.type, enabled=False):
+            return Scored(
+                *(_own(each) for each in (sample.objects, before, after)),  # type: ignore[arg-type,type-var]
+                distortion=quality.distortion(clean, sample.image, sample.objects, rounded=not sample.unrounded),
+                cost=sample.cost,
+                digest=digest_of(hashed_pixels(to_bytes(clean)), None if sample.model_labelled else sample.objects),
+                model_labelled=sample.model_labelled,
+                chosen=None if sample.chosen is None else sample.chosen.cpu(),
+                features=None if self.inception is None else self.inception(torch.stack([clean, sample.image])).cpu(),
+                pictures=pictures_of(clean, sample.image) if sample.name in self.pictured else None,
+            )
 
-    def add_failure(self, name: str, cause: str) -> None:
-        """Also takes the image out of any metric that had scored it before the failure."""
-        for metric in self.children():
-            assert isinstance(metric, PerImageMetric)
-            metric.forget(name)
-        self.register.update(name, _Entry(cause))
-
-    def reset(self) -> None:
-        for metric in self.children():
-            assert isinstance(metric, Metric)
-            metric.reset()
-
-    def results(self) -> Results:
+    def summary(self) -> Results:
         """The figures over all processes. Every process must call it."""
-        entries, comparisons = self.register.records(), self.blinding.records()
-        before, after = self.clean.records(), self.adversarial.records()
-        distortions, costs = self.quality.records(), self.effort.records()
-        total = self.blinding.summary()
-        return Results(
-            clean=_accuracy(self.clean.summary(), total.clean),
-            adversarial=_accuracy(self.adversarial.summary(), total.adversarial),
-            hidden_share=total.hidden_share,
-            quality=replace(self.quality.summary(), fid=None if self.fid is None else self.fid.summary().fid),
-            cost=self.effort.summary(),
-            ap_rule=self.clean.rule,
-            threshold=self.blinding.threshold,
-            labels="model" if any(entry.model_labelled for entry in entries.values()) else "data",
-            images=len(comparisons),
-            nothing_to_attack=sum(not each.clean.objects for each in comparisons.values()),
-            failures={name: entry.failure for name, entry in entries.items() if entry.failure},
-            classes=self.clean.classes,
-            per_image={
-                name: {
-                    "digest": entries[name].digest,
-                    "objects": dict(Counter(before[name].object_labels[before[name].object_counts[:, 0]].tolist())),
-                    "hidden": comparison.hidden,
-                    "quality": asdict(distortions[name]),
-                    "cost": asdict(costs[name]),
-                    "clean": asdict(comparison.clean) | _compact(before[name]),
-                    "adversarial": asdict(comparison.adversarial) | _compact(after[name]),
-                }
-                for name, comparison in comparisons.items()
-            },
-        )
+        return self.scoring.results(self.records(), self.attack)
+
+    def compute(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(value) for name, value in self.summary().headline().items()}
 
 
-def _accuracy(precision: Precision, counts: Tally) -> Accuracy:
-    return Accuracy(
-        **asdict(precision),
-        **asdict(counts),
-        boxed_share=share(counts.boxed, counts.objects),
-        invented_share=share(counts.invented, counts.judged),
-    )
-
-
-def _compact(matches: Matches) -> dict[str, Any]:
-    """Enough to work out mAP again for any subset of the images: one bit per IoU threshold."""
-    outcomes = matches.outcomes[:, 0]
-    bits = [1 << threshold for threshold in range(outcomes.shape[1])]
-    return {
-        "labels": matches.labels.tolist(),
-        # NumPy prints the fewest digits that give the same float32 back, which keeps the ranking exact.
-        "scores": [float(text) for text in matches.scores.astype(str)],
-        "hits": ((outcomes == HIT) @ bits).tolist(),
-        "ignored": ((outcomes == IGNORED) @ bits).tolist(),
-    }
+def _own(rows: T) -> T:
+    """A view would keep, and be stored with, the whole of a detector's output."""
+    return type(rows)(*(part.detach().to("cpu", copy=True).contiguous() for part in vars(rows).values()))

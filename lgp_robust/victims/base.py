@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import torch
@@ -11,13 +12,15 @@ from torch import Tensor, nn
 
 from lgp_robust.boxes import HORIZONTAL, BoxType
 from lgp_robust.errors import InputError
-from lgp_robust.structures import Detections, Objects, Target, from_bytes, require_image, to_bytes
+from lgp_robust.structures import Detections, Objects, Target, as_float, from_bytes, require_image, to_bytes
 from lgp_robust.victims.candidates import Candidates
+from lgp_robust.victims.checkpoint import write_checkpoint
 from lgp_robust.victims.gradients import sound_norm_gradients
 
 Resize = Literal["model", "none"]
 Images = Sequence[Tensor] | Tensor
 T = TypeVar("T")
+PROPOSALS_KEPT = 4000
 
 
 class Victim(nn.Module, ABC):
@@ -36,10 +39,12 @@ class Victim(nn.Module, ABC):
     Attributes:
         min_score: The score that an attack must push a detection under for it to stop counting.
         best_class_only: Whether ``detect`` reports only each candidate's likeliest class.
+        takes_unrounded: Whether the subclass's own ``infer`` also takes floating-point images in 0..1.
     """
 
     min_score: float = 0.05
     best_class_only: bool = False
+    takes_unrounded: bool = False
 
     def __init__(
         self,
@@ -71,7 +76,7 @@ class Victim(nn.Module, ABC):
         """The final detections for each of ``[B, 3, H, W]`` 8-bit images, at validation thresholds."""
         return [
             found.detections(score_threshold=self.min_score, iou_threshold=0.5, limit=self.max_detections or len(found))
-            for found in self(from_bytes(images))
+            for found in self(as_float(images))
         ]
 
     def trunk(self) -> Sequence[nn.Module]:
@@ -91,10 +96,14 @@ class Victim(nn.Module, ABC):
         with self.evaluating(), sound_norm_gradients(self):
             return per_size(images, lambda stack, _: self(stack))
 
-    def detect(self, images: Images) -> list[Detections]:
-        """Each image's final detections, as the detector gives them for that image saved as a file."""
+    def detect(self, images: Images, rounded: bool = True) -> list[Detections]:
+        """Each image's final detections, as the detector gives them for that image saved as a file, or unrounded."""
+        if not (rounded or self.takes_unrounded or type(self).infer is Victim.infer):
+            raise InputError(
+                f"{type(self).__name__}'s infer takes only 8-bit images, so it cannot score unrounded ones"
+            )
         with self.evaluating(), torch.no_grad():
-            return per_size(images, lambda stack, _: self.infer(to_bytes(stack)))
+            return per_size(images, lambda stack, _: self.infer(to_bytes(stack) if rounded else stack))
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -141,6 +150,18 @@ class TwoStageVictim(Victim):
             return per_size(images, lambda stack, rows: self.refine(stack, [proposals[row] for row in rows]))
 
 
+class ProposingVictim(Victim):
+    """A detector that offers its region proposal network's raw outputs."""
+
+    @abstractmethod
+    def proposal_candidates(self, images: Tensor) -> list[Candidates]:
+        """For a stack, the best ``PROPOSALS_KEPT`` before NMS: horizontal, with objectness as their one class."""
+
+    def first_stage(self, images: Images) -> list[Candidates]:
+        with self.evaluating(), sound_norm_gradients(self):
+            return per_size(images, lambda stack, _: self.proposal_candidates(stack))
+
+
 @dataclass(frozen=True)
 class Losses:
     """A framework's training losses, summed by what they are about."""
@@ -160,6 +181,17 @@ class TrainableVictim(Victim):
     @abstractmethod
     def training_losses(self, images: Tensor, targets: Sequence[Objects]) -> Losses:
         """The losses for a stack in 0..1, given objects in the images' pixels, none of them ignored."""
+
+    def backbone_parts(self) -> Sequence[nn.Module]:
+        """What fine-tuning may train at another rate. By default, the first submodule named ``backbone``."""
+        return [module for name, module in self.named_modules() if name.rpartition(".")[2] == "backbone"][:1]
+
+    def save_weights(self, folder: Path) -> Path:
+        """Write the weights in the framework's own format, and return the path.
+
+        By default that is ``model.pth``, with the state dict of the ``model`` attribute, or else of the victim.
+        """
+        return write_checkpoint(folder / "model.pth", getattr(self, "model", self).state_dict())
 
     def loss(self, images: Images, targets: Sequence[Target]) -> Losses:
         """The training losses, averaged over images.
@@ -216,3 +248,15 @@ def straight_through(real: Tensor, smooth: Tensor) -> Tensor:
     candidates must see the real values.
     """
     return real + (smooth - smooth.detach())
+
+
+def remainder(images: Tensor, pixels: Tensor) -> Tensor | None:
+    """What rounding ``images`` to ``pixels`` took away, with the images' gradient; None where that is nothing.
+
+    Added to a framework's 8-bit preprocessing through a linear imitation of it, it acts as ``straight_through``
+    does, and lets unrounded images be seen as they are.
+    """
+    if not images.is_floating_point():
+        return None
+    lost = images - from_bytes(pixels)
+    return lost if lost.requires_grad or lost.any() else None

@@ -1,6 +1,7 @@
-"""Reading checkpoints without running their code, and loading them whole or not at all."""
+"""Checkpoints: read without running their code, and loaded and written whole or not at all."""
 
 import argparse
+import io
 import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from lgp_robust.errors import InputError
+from lgp_robust.writing import write_bytes
 
 # Where weights are saved by mmengine and Lightning, torchvision's references, and PyTorch's tutorials.
 _WEIGHT_KEYS = ("state_dict", "model", "model_state_dict")
@@ -43,6 +45,13 @@ def read_checkpoint(path: Path, *, trust: bool = False, allowed: Iterable[Any] =
                 "If you trust its source, pass --trust-checkpoint."
             ) from error
         raise InputError(f"{path} is damaged, or is not a PyTorch or safetensors checkpoint") from error
+
+
+def write_checkpoint(path: Path, content: object) -> Path:
+    # Through memory, because torch reports a full disk as an internal error.
+    torch.save(content, buffer := io.BytesIO())
+    write_bytes(path, buffer.getvalue())
+    return path
 
 
 def refused_names(path: Path) -> list[str]:

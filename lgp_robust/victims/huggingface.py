@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,11 +15,12 @@ from torchvision.ops import box_convert
 from lgp_robust.boxes import HORIZONTAL
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Detections, Objects, to_bytes
-from lgp_robust.victims.base import Losses, TrainableVictim, straight_through
+from lgp_robust.victims.base import Losses, TrainableVictim, remainder
 from lgp_robust.victims.candidates import Candidates
 from lgp_robust.victims.checkpoint import load_weights, read_checkpoint, weights_in
 from lgp_robust.victims.gradients import WholeGradient
 from lgp_robust.victims.loading import Source
+from lgp_robust.writing import whole
 
 # The decoders of the other families refine boxes as they go, which needs full precision.
 _PLAIN_DECODERS = ("detr", "table-transformer")
@@ -27,6 +29,8 @@ _SOFTMAX_FAMILIES = (*_PLAIN_DECODERS, "yolos")
 
 class HuggingFaceVictim(TrainableVictim):
     """A ``...ForObjectDetection`` model with its image processor."""
+
+    takes_unrounded = True
 
     def __init__(self, model: Any, processor: Any, classes: Sequence[str], resize: bool) -> None:
         config = model.config
@@ -85,6 +89,14 @@ class HuggingFaceVictim(TrainableVictim):
         classes, boxes = total("loss_ce", "loss_vfl", "loss_mal"), total("loss_bbox", "loss_giou")
         return Losses(classes, boxes, outputs.loss - classes - boxes)
 
+    def save_weights(self, folder: Path) -> Path:
+        self.model.config.id2label = dict(enumerate(self.classes))
+        self.model.config.label2id = {name: label for label, name in enumerate(self.classes)}
+        with whole(folder / "model") as draft:
+            self.model.save_pretrained(draft)
+            self.processor.save_pretrained(draft)
+        return folder / "model"
+
     def configuration(self) -> object:
         return self.processor.to_json_string()
 
@@ -103,10 +115,10 @@ class HuggingFaceVictim(TrainableVictim):
             images=list(pixels.cpu()), input_data_format="channels_first", return_tensors="pt", **self._overrides
         )
         values, mask = encoded["pixel_values"].to(images.device), encoded.get("pixel_mask")
-        if images.requires_grad:
+        if (lost := remainder(images, pixels)) is not None:
             size = values.shape[2:] if mask is None else (int(mask[0, :, 0].sum()), int(mask[0, 0].sum()))
-            smooth = self._without_rounding(images, (size[0], size[1]))
-            values = straight_through(values, _padded(smooth, values.shape[2], values.shape[3]))
+            smooth = self._without_rounding(lost, (size[0], size[1]))
+            values = values + _padded(smooth, values.shape[2], values.shape[3])
 
         height, width = images.shape[2:]
         if self._multiple > 1:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lgp_robust.boxes import box_type_of
 from lgp_robust.structures import from_bytes, to_bytes
-from lgp_robust.victims.base import straight_through
+from lgp_robust.victims.base import remainder
 
 Size = tuple[int, int]  # height, width
 _GREY = 114 / 255
@@ -47,11 +47,12 @@ class Letterbox:
     def apply(self, images: Tensor) -> Tensor:
         """Images in 0..1 on the canvas: resized in 8 bits by OpenCV, with a smooth gradient."""
         if self.scaled != self.original:
-            arrays = to_bytes(images).permute(0, 2, 3, 1).contiguous().cpu().numpy()
+            pixels = to_bytes(images)
+            arrays = pixels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
             resized = torch.stack([torch.from_numpy(cv2.resize(array, self.scaled[::-1])) for array in arrays])
             real = from_bytes(resized.to(images.device).permute(0, 3, 1, 2).contiguous())
-            if images.requires_grad:
-                real = straight_through(real, F.interpolate(images, self.scaled, mode="bilinear"))
+            if (lost := remainder(images, pixels)) is not None:
+                real = real + F.interpolate(lost, self.scaled, mode="bilinear")
             images = real
         left, top = self._corner
         right, bottom = self.canvas[1] - self.scaled[1] - left, self.canvas[0] - self.scaled[0] - top

@@ -65,6 +65,27 @@ class QuickPasses:
 
 
 @contextmanager
+def autocast_in_trunk(victim: Victim, device: torch.device) -> Iterator[None]:
+    """For training: confine an active autocast to the trunk, as box arithmetic and mmcv's operators need float32."""
+    if not (torch.is_autocast_enabled(device.type) and (trunk := victim.trunk())):
+        yield
+        return
+    dtype = torch.get_autocast_dtype(device.type)
+    forwards: _Forwards = {
+        part: partial(_in_trunk, partial(_channels_last, part.forward), device, dtype) for part in trunk
+    }
+    with torch.autocast(device.type, enabled=False), _replaced(forwards):
+        yield
+
+
+def _channels_last(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def converted(tensor: Tensor) -> Tensor:
+        return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+    return forward(*tree_map_only(Tensor, converted, args), **kwargs)
+
+
+@contextmanager
 def _replaced(forwards: _Forwards) -> Iterator[None]:
     own = {module: vars(module).get("forward") for module in forwards}
     try:
@@ -83,9 +104,9 @@ def _unchanged(features: Tensor) -> Tensor:
 
 
 def _in_trunk(forward: Callable[..., Any], device: torch.device, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
-    reduced = dtype == torch.bfloat16
+    reduced = dtype != torch.float32
     attention = _PlainAttention() if reduced and device.type == "cpu" else nullcontext()
-    with torch.autocast(device.type, torch.bfloat16, enabled=reduced), attention:
+    with torch.autocast(device.type, dtype if reduced else None, enabled=reduced), attention:
         outputs = forward(*args, **kwargs)
     # mmcv's RoI ops misread channels-last tensors without a word, so none may leave the trunk.
     return tree_map_only(Tensor, _as_usual, outputs)

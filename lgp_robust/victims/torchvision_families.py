@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FCOS
+from torchvision.models.detection.rpn import concat_box_prediction_layers
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import clip_boxes_to_image
 
 from lgp_robust.boxes import HORIZONTAL
-from lgp_robust.structures import Detections, Objects, from_bytes
+from lgp_robust.structures import Detections, Objects, as_float
 from lgp_robust.victims.altered import altered
-from lgp_robust.victims.base import Losses, TrainableVictim, TwoStageVictim
+from lgp_robust.victims.base import PROPOSALS_KEPT, Losses, ProposingVictim, TrainableVictim, TwoStageVictim
 from lgp_robust.victims.candidates import Candidates
 
 # The logit of a class that is never predicted. Finite, so that losses over all classes stay finite.
@@ -33,6 +34,8 @@ class TorchvisionVictim(TrainableVictim):
         resize: Whether the model's transform resizes images.
     """
 
+    takes_unrounded = True
+
     def __init__(
         self, model: Any, classes: Sequence[str], first_label: int, score_threshold: float, resize: bool
     ) -> None:
@@ -47,7 +50,7 @@ class TorchvisionVictim(TrainableVictim):
         """The model's attributes to replace for one call: its threshold, and the parts that cache."""
 
     def infer(self, images: Tensor) -> list[Detections]:
-        results = self._detector()(list(from_bytes(images)))
+        results = self._detector()(list(as_float(images)))
         found = [Detections(r["boxes"], r["scores"], r["labels"] - self.first_label) for r in results]
         # A sigmoid head scores its unused background label like any other.
         return [each[each.labels >= 0] for each in found]
@@ -117,7 +120,7 @@ class DenseVictim(TorchvisionVictim):
         }
 
 
-class RcnnVictim(TorchvisionVictim, TwoStageVictim):
+class RcnnVictim(TorchvisionVictim, TwoStageVictim, ProposingVictim):
     """Faster, Mask or Keypoint R-CNN: one candidate per proposal, with a box per class."""
 
     def forward(self, images: Tensor) -> list[Candidates]:
@@ -131,6 +134,18 @@ class RcnnVictim(TorchvisionVictim, TwoStageVictim):
         model = self._detector()
         inputs, features = _features(model, images)
         return [_in_pixels(boxes, inputs, images) for boxes in model.rpn(inputs, features)[0]]
+
+    def proposal_candidates(self, images: Tensor) -> list[Candidates]:
+        model = self._detector()
+        inputs, features = _features(model, images)
+        rpn, levels = model.rpn, list(features.values())
+        outputs = (each.unflatten(0, (len(images), -1)) for each in concat_box_prediction_layers(*rpn.head(levels)))
+        return [
+            Candidates(
+                _in_pixels(rpn.box_coder.decode_single(offsets, anchors), inputs, images), logits, "sigmoid"
+            ).top(PROPOSALS_KEPT)
+            for logits, offsets, anchors in zip(*outputs, rpn.anchor_generator(inputs, levels), strict=True)
+        ]
 
     def refine(self, images: Tensor, proposals: Sequence[Tensor]) -> list[Candidates]:
         model = self._detector()

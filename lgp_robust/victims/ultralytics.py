@@ -25,11 +25,11 @@ from ultralytics.utils.ops import xyxy2xywh, xyxyxyxy2xywhr
 
 from lgp_robust.boxes import HORIZONTAL, ROTATED
 from lgp_robust.errors import InputError
-from lgp_robust.structures import Detections, Objects, from_bytes
+from lgp_robust.structures import Detections, Objects, as_float
 from lgp_robust.victims.altered import altered
 from lgp_robust.victims.base import Losses, TrainableVictim
 from lgp_robust.victims.candidates import Candidates
-from lgp_robust.victims.checkpoint import load_weights, read_checkpoint, refused_names, weights_in
+from lgp_robust.victims.checkpoint import load_weights, read_checkpoint, refused_names, weights_in, write_checkpoint
 from lgp_robust.victims.letterbox import Letterbox, rounded_up
 from lgp_robust.victims.loading import Source
 
@@ -85,6 +85,8 @@ class Options:
 class UltralyticsVictim(TrainableVictim):
     """A ``DetectionModel`` or ``OBBModel``, which is shared and never fused or changed."""
 
+    takes_unrounded = True
+
     def __init__(self, model: Any, classes: Sequence[str], resize: bool, options: Options) -> None:
         head = model.model[-1]
         rotated = isinstance(head, modules.OBB)
@@ -111,7 +113,7 @@ class UltralyticsVictim(TrainableVictim):
     def infer(self, images: Tensor) -> list[Detections]:
         frame = self._letterbox(images)
         head = self._head(xyxy=False, export=False, agnostic_nms=False, max_det=self.options.max_det)
-        outputs, _ = head(self._features(frame.apply(from_bytes(images))))
+        outputs, _ = head(self._features(frame.apply(as_float(images))))
         # One image at a time: once over its time limit, their NMS leaves the rest of a batch empty.
         return [
             Detections(frame.to_image(torch.cat([rows[:, :4], rows[:, 6:]], dim=1)), rows[:, 4], rows[:, 5].long())
@@ -135,6 +137,18 @@ class UltralyticsVictim(TrainableVictim):
         if len(_heads_of(self.model.model[-1])) == 2:
             other = terms([each.detach() for each in features], not self.nms_free).sum()
         return Losses(classes, sum(shape, overlap), other)
+
+    def backbone_parts(self) -> Sequence[nn.Module]:
+        return list(self.model.model[: len(self.model.yaml["backbone"])])
+
+    def save_weights(self, folder: Path) -> Path:
+        """In float32: their own half precision would undo small changes to the weights."""
+        named = altered(self.model, names=dict(enumerate(self.classes)))
+        arguments = self._arguments | {"imgsz": self.options.imgsz or self._arguments["imgsz"]}
+        return write_checkpoint(folder / "model.pt", {"model": named, "train_args": arguments})
+
+    def configuration(self) -> object:
+        return self.options, self._size
 
     def trunk(self) -> Sequence[nn.Module]:
         *layers, head = self.model.model

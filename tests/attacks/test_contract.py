@@ -8,19 +8,26 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lgp_robust.attacks import ATTACKS, LGP, Budget, Noise
+from lgp_robust.attacks import ATTACKS, LGP, Budget, LGPFast
 from lgp_robust.attacks.loop import GradientAttack
 from lgp_robust.errors import AttackError, InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import TwoStageVictim
-from tests.toy import CELL, Fragile, Toy, scene, snapshot
+from tests.toy import CELL, Fragile, Proposing, Toy, scene, snapshot
 
 GRADIENT_ATTACKS = [kind for kind in ATTACKS.values() if issubclass(kind, GradientAttack)]
+CHANGING = [kind for kind in ATTACKS.values() if kind.name != "none"]
 
 
-@pytest.fixture(params=GRADIENT_ATTACKS, ids=lambda kind: kind.name)
+@pytest.fixture(params=[LGP, LGPFast], ids=lambda kind: kind.name)
 def attack(request):
+    """Those that promise to hide every object."""
     return request.param()
+
+
+@pytest.fixture(params=CHANGING, ids=lambda kind: kind.name)
+def bounded(request):
+    return request.param(budget="linf:3")
 
 
 def psnr(clean, adversarial):
@@ -42,14 +49,90 @@ def test_hides_every_object_with_an_8_bit_image(attack, rotated):
     assert torch.equal(adversarial, (adversarial * 255).round().clamp(0, 255) / 255)
 
 
+@pytest.mark.parametrize("rotated", [False, True])
 @pytest.mark.parametrize("kind", ATTACKS.values(), ids=ATTACKS)
-def test_budgets_hold_after_rounding(kind):
-    image, objects = scene()
-    (bounded,) = kind(budget="linf:2")(Toy(), [image], [objects])
+def test_budgets_hold_after_rounding(kind, rotated):
+    image, objects = scene(rotated=rotated)
+    (bounded,) = kind(budget="linf:2")(Proposing(rotated), [image], [objects])
     assert ((bounded - image).abs() * 255).round().max() == (0 if kind.name == "none" else 2)
-    (bounded,) = kind(budget="psnr:52")(Toy(), [image], [objects])
+    (bounded,) = kind(budget="psnr:52")(Proposing(rotated), [image], [objects])
     assert psnr(image, bounded) >= 52
     assert kind.name == "none" or psnr(image, bounded) < 53
+
+
+def test_images_stay_8_bit_and_in_range_where_they_are_black_or_white(bounded):
+    image, objects = scene()
+    image[:, 1::16], image[:, 2::16] = 0, 1
+    (adversarial,) = bounded(Proposing(), [image], [objects])
+    assert torch.equal(adversarial, (adversarial * 255).round().clamp(0, 255) / 255)
+    assert 0 < (adversarial - image).abs().max() < 3.001 / 255
+
+
+def test_only_the_seed_decides_the_random_numbers(bounded):
+    image, objects = scene()
+    (first,) = bounded(Proposing(), [image], [objects])
+    victim = Proposing()
+    state = torch.manual_seed(5).get_state()
+    assert torch.equal(bounded(victim, [image], [objects])[0], first)
+    assert torch.equal(torch.get_rng_state(), state)
+    others = [replace(bounded, seed=seed)(victim, [image], [objects])[0] for seed in (1, 2, 3)]
+    if bounded.name in ("noise", "dag", "tog-mislabeling"):
+        assert not all(torch.equal(other, first) for other in others)
+
+
+@pytest.mark.parametrize("region", ["objects", "objects:0.5", "box:0,0,64,30"])
+def test_nothing_changes_outside_the_region(bounded, region):
+    image, objects = scene(seed=1, count=6)
+    (adversarial,) = replace(bounded, region=region)(Proposing(), [image], [objects])
+    allowed = torch.zeros(48, 64, dtype=torch.bool)
+    inset = {"objects": 0, "objects:0.5": 4}.get(region)
+    for x1, y1, x2, y2 in (
+        [[0, 0, 64, 30]] if inset is None else objects.boxes.long() + torch.tensor([1, 1, -1, -1]) * inset
+    ):
+        allowed[y1:y2, x1:x2] = True
+    changed = (adversarial != image).any(0)
+    assert changed[allowed].any()
+    assert not changed[~allowed].any()
+
+
+def test_unrounded_images_keep_the_budget(bounded):
+    image, objects = scene()
+    (adversarial,) = replace(bounded, budget="psnr:52", unrounded=True)(Proposing(), [image], [objects])
+    assert psnr(image, adversarial) == pytest.approx(52, abs=0.01)
+    assert ((adversarial * 255).round() - adversarial * 255).abs().max() > 0.05
+
+
+def test_a_budget_covers_an_earlier_attacks_change_too(bounded):
+    image, objects = scene()
+    (outcome,) = bounded.run(Proposing(), [image], [objects], starts=[image + 3 / 255])
+    assert ((outcome.image - image).abs() * 255).round().max() == 3
+
+
+@pytest.mark.parametrize("region", ["object", "objects:0", "objects:1,2", "box:1,2,3", "box:5,0,1,9", "box:a,b,c,d"])
+def test_a_bad_region_is_refused(region):
+    with pytest.raises(InputError, match="region"):
+        LGP(region=region)
+
+
+def test_a_region_outside_the_image_fails_rather_than_leave_it_clean():
+    image, objects = scene()
+    with pytest.raises(AttackError, match="no pixel"):
+        LGP(region="box:100,100,200,200")(Toy(), [image], [objects])
+
+
+@pytest.mark.parametrize("kind", GRADIENT_ATTACKS, ids=lambda kind: kind.name)
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda images: images.detach(), "no gradient"),
+        (lambda images: (images * 255).round() / 255, "zero while objects are still detected"),
+        (lambda images: images + (images * 0).sqrt(), "gradient is NaN"),
+    ],
+)
+def test_no_attack_goes_on_without_a_gradient(kind, spoil, cause):
+    image, objects = scene()
+    with pytest.raises(AttackError, match=cause):
+        kind()(broken(spoil), [image], [objects])
 
 
 @pytest.mark.parametrize(("levels", "left"), [(3, 2), (4, 0)])
@@ -75,8 +158,9 @@ def test_a_bad_budget_is_refused(text):
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_the_model_is_left_as_found(attack, fails):
-    victim = Fragile().train()
+@pytest.mark.parametrize("kind", [kind for kind in CHANGING if kind.name != "noise"], ids=lambda kind: kind.name)
+def test_the_model_is_left_as_found(kind, fails):
+    attack, victim = kind(budget="linf:4"), type("Both", (Fragile, Proposing), {})().train()
     victim.body[2].eval()
     victim.body[0].weight.requires_grad_(False)
     victim.body[1].weight.grad = torch.ones(3)
@@ -93,7 +177,7 @@ def test_the_model_is_left_as_found(attack, fails):
 
 
 def broken(change_images=lambda images: images, change_found=lambda found: found):
-    class Broken(Toy):
+    class Broken(Proposing):
         def forward(self, images):
             return [change_found(found) for found in super().forward(change_images(images))]
 
@@ -147,29 +231,28 @@ def test_a_perturbation_that_rounds_to_nothing_fails():
         LGP(steps=1, learning_rate=1e-3)(Toy(), [image], [objects])
 
 
-def test_ignored_objects_and_empty_images_are_left_alone(attack):
+def test_ignored_objects_and_empty_images_are_left_alone(bounded):
     image, objects = scene()
     crowds = {"boxes": objects.boxes, "labels": objects.labels, "iscrowd": torch.ones(2)}
     nothing = {"boxes": torch.zeros(0), "labels": torch.zeros(0)}
-    for outcome in attack.run(Toy(), [image, image], [crowds, nothing]):
+    for outcome in bounded.run(Proposing(), [image, image], [crowds, nothing]):
         assert torch.equal(outcome.image, image)
         assert outcome.cost.passes == 0
 
 
-@pytest.mark.parametrize("kind", [*GRADIENT_ATTACKS, Noise])
-def test_an_images_result_does_not_depend_on_its_company(kind):
-    attack = kind(budget="linf:6")
+def test_an_images_result_does_not_depend_on_its_company(bounded):
     images, objects = zip(*(scene(seed, size) for seed, size in enumerate([(48, 64), (32, 32), (64, 48)])), strict=True)
-    together = attack(Toy(), images, objects)
+    together = bounded(Proposing(), images, objects)
     for row in (2, 1, 0):
-        assert torch.equal(attack(Toy(), [images[row]], [objects[row]])[0], together[row])
+        assert torch.equal(bounded(Proposing(), [images[row]], [objects[row]])[0], together[row])
 
 
-def test_passes_are_the_calls_of_the_detector(attack):
-    victim, (image, objects) = Toy(), scene()
+def test_passes_are_the_calls_of_the_detector(bounded):
+    victim, (image, objects) = Proposing(), scene()
     calls = []
     victim.register_forward_hook(lambda *_: calls.append(1))
-    assert attack.run(victim, [image], [objects])[0].cost.passes == len(calls) > 1
+    assert bounded.run(victim, [image], [objects])[0].cost.passes == len(calls)
+    assert len(calls) > 1 or bounded.name == "noise"
 
 
 class TwoStageToy(Toy, TwoStageVictim):

@@ -2,11 +2,8 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib import resources
-from pathlib import Path
 
 import pytest
-import yaml
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
@@ -15,23 +12,7 @@ from lgp_robust.cli import main
 from lgp_robust.errors import InputError
 from lgp_robust.metrics import quality
 from tests import toy
-
-ROOT = Path(__file__).parents[2]
-MODEL = "python:tests.toy.Toy"
-
-
-@pytest.fixture
-def evaluate(toy_data, tmp_path):
-    def run(*words, out="out", status=0, data=toy_data):
-        assert main(["evaluate", "--model", MODEL, "--data", str(data), "--out", str(tmp_path / out), *words]) == status
-        path = tmp_path / out / "results.json"
-        return json.loads(path.read_text(), parse_constant=pytest.fail) if path.exists() else None
-
-    return run
-
-
-def pngs(folder):
-    return {path.name: path.read_bytes() for path in folder.rglob("*.png")}
+from tests.running import MODEL, ROOT, pngs
 
 
 def test_the_main_job(evaluate, tmp_path, toy_data, capsys):
@@ -129,7 +110,7 @@ def test_one_bad_image_is_listed_and_the_rest_are_finished(evaluate, tmp_path, c
 
 def test_an_image_that_cannot_be_measured_costs_neither_the_others_nor_later_runs(evaluate, tmp_path, monkeypatch):
     measure = quality.distortion
-    monkeypatch.setattr(quality, "distortion", lambda *pair: measure(*pair) if pair[0].shape[1] == 48 else 1 / 0)
+    monkeypatch.setattr(quality, "distortion", lambda *pair, **_: measure(*pair) if pair[0].shape[1] == 48 else 1 / 0)
     evaluate("--attack", "noise", "--budget", "linf:1", "--budget", "linf:2", status=2)
     results = json.loads((tmp_path / "out/noise-linf2/results.json").read_text())
     assert (len(results["failures"]), results["images"], results["clean"]["objects"]) == (3, 2, 4)
@@ -213,17 +194,6 @@ def test_classes_that_do_not_match_fail_the_run(toy_data):
     victim.classes = ("red", "green", "mauve")
     with pytest.raises(InputError, match=r"(?s)blue.*mauve"):
         lgp_robust.evaluate(victim, toy_data)
-
-
-@pytest.mark.parametrize(
-    "recipe",
-    [each.name for each in resources.files("lgp_robust.configs").iterdir() if each.name.endswith(".yaml")],
-)
-def test_every_recipe_runs(evaluate, tmp_path, recipe):
-    evaluate("--config", recipe.removesuffix(".yaml"), "--limit", "1")
-    written = [yaml.safe_load(path.read_text()) for path in (tmp_path / "out").rglob("config.yaml")]
-    assert written
-    assert all(config["attack"]["name"].startswith("lgp") for config in written)
 
 
 def test_evaluate_takes_a_model_object_leaves_it_as_found_and_writes_nothing(toy_data, tmp_path, monkeypatch):

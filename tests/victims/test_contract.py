@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
+from lgp_robust.attacks import ATTACKS
 from lgp_robust.boxes import HORIZONTAL
 from lgp_robust.structures import Objects
-from lgp_robust.victims import TrainableVictim, TwoStageVictim
+from lgp_robust.victims import ProposingVictim, TrainableVictim, TwoStageVictim
 from lgp_robust.victims.check import check_victim
 from tests import zoo
 
@@ -81,6 +82,36 @@ def test_given_proposals_give_one_candidate_each(resized, image):
         assert len(victim.candidates_for([image], [proposals[:7]])[0]) == 7
     else:
         assert not hasattr(victim, "candidates_for")
+
+
+def test_the_first_stage_gives_the_proposals_that_the_detector_uses(resized, image):
+    victim = resized.victim
+    assert isinstance(victim, ProposingVictim) == isinstance(victim, TwoStageVictim)
+    if isinstance(victim, ProposingVictim):
+        (found,), (proposals,) = victim.first_stage([image.requires_grad_()]), victim.proposals([image])
+        frame = torch.tensor([151, 107] * 2)
+        ours, theirs = (boxes.clamp(min=0).minimum(frame) for boxes in (found.boxes, victim.box_type.hulls(proposals)))
+        assert HORIZONTAL.pairwise_iou(theirs[:10], ours).amax(1).median() > 0.7
+        for output in (found.boxes, found.logits):
+            assert torch.autograd.grad(output.sum(), image, retain_graph=True)[0].any()
+
+
+def test_an_unrounded_image_is_seen_as_it_is(resized, image):
+    victim, between = resized.victim, (image + 0.4 / 255 * torch.randn_like(image).sign()).clamp(0, 1)
+    (plain,), (same,) = victim.detect([image]), victim.detect([image], rounded=False)
+    assert torch.equal(same.scores, plain.scores)
+    assert torch.equal(victim.detect([between])[0].scores, plain.scores)
+    assert victim.detect([between], rounded=False)[0].scores.tolist() != plain.scores.tolist()
+
+
+def test_pgd_raises_the_training_loss(resized, image):
+    victim, objects = resized.victim, [objects_for(resized.victim)]
+    losses = []
+    for images in ([image], ATTACKS["pgd"](steps=2, step_size=1)(victim, [image], objects)):
+        torch.manual_seed(0)
+        with torch.no_grad():
+            losses.append(victim.loss(images, objects).total)
+    assert losses[1] > losses[0]
 
 
 def test_the_loss_trains(name, image, tmp_path_factory):

@@ -52,6 +52,14 @@ def test_gives_the_models_values_as_contiguous_float32_and_leaves_it_as_found(mo
     assert snapshot(victim) == before
 
 
+@pytest.mark.parametrize("options", [{}, {"scale": 0.1}, {"is_causal": True}, {"attn_mask": torch.eye(6).bool()}])
+def test_plain_attention_equals_torchs(options):
+    parts = torch.randn(3, 2, 4, 6, 8)
+    with quick._PlainAttention():
+        ours = nn.functional.scaled_dot_product_attention(*parts, **options)
+    torch.testing.assert_close(ours, nn.functional.scaled_dot_product_attention(*parts, **options))
+
+
 def test_follows_the_weights_as_they_train():
     victim, image = Small(), torch.rand(3, 8, 8)
     quick.QuickPasses(victim, image)

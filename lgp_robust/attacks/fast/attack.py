@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lgp_robust.attacks.budget import SHORTEST_SIGN_STEP
+from lgp_robust.attacks.exposure import Exposure
 from lgp_robust.attacks.fast.direction import Shaper
 from lgp_robust.attacks.fast.loss import hiding_loss
 from lgp_robust.attacks.loop import GradientAttack, Search
@@ -21,8 +23,6 @@ _CROWD_EXPONENT = 0.15
 _LINEAR_SHARE = 0.5
 # The most that this rule may lengthen the step from one pass to the next.
 _MOST_GROWTH = 2.0
-# A shorter step along the gradient's sign would round to nothing.
-_SHORTEST_SIGN_STEP = 0.51
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +39,13 @@ class LGPFast(GradientAttack):
         evenness: How far the gradient's energy is evened out between regions, from 0 to 1.
         background: The step's length away from the objects still shown, as a share of that on them.
         overlap_weight: Weight of a candidate's IoU with its object, against its logits.
+        decay: Without a budget, the share of the change that is dropped at each step, for a plan of 12.
+        tolerance: Without a budget, the share of an image's objects that may keep a box of a wrong class, once no
+            hit is left and two thirds of the plan are spent.
     """
 
     name = "lgp-fast"
+    object_wise = True
 
     steps: int = _USUAL_STEPS
     overtime: float = 2.0
@@ -52,17 +56,19 @@ class LGPFast(GradientAttack):
     evenness: float = 0.35
     background: float = 0.6
     overlap_weight: float = 2.0
+    decay: float = 0.02
+    tolerance: float = 0.125
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(
             positive=("steps", "step_size", "power", "background"),
-            not_negative=("momentum", "evenness", "overlap_weight"),
+            not_negative=("momentum", "evenness", "overlap_weight", "decay", "tolerance"),
         )
         if not 1 <= min(self.overtime, self.overtime_growth) <= max(self.overtime, self.overtime_growth) < 100:
             raise InputError("overtime and overtime_growth must be from 1 to 100")
-        if max(self.momentum, self.power, self.evenness, self.background) > 1:
-            raise InputError("momentum, power, evenness and background must be at most 1")
+        if max(self.momentum, self.power, self.evenness, self.background, self.decay, self.tolerance) > 1:
+            raise InputError("momentum, power, evenness, background, decay and tolerance must be at most 1")
 
     def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
         return _FastSearch(self, victim, clean, objects)
@@ -80,16 +86,28 @@ class _FastSearch(Search):
         self.planned = self.length = settings.step_size * min(pace, pace**1.6)
         self.linear_share = _LINEAR_SHARE * min(pace, 1)
         self.growth = settings.overtime_growth**pace
+        # Early steps go stale as the gradient turns. Within a budget they cost nothing to keep.
+        self.kept = (1 - settings.decay) ** pace if settings.bound is None else 1.0
 
     def loss(self, found: Candidates) -> Tensor | None:
         exposure, self.shown = self.expose(found)
         if self.passes == 1:
             self.targets = int((exposure.overlap > 0).sum())
         # A step needs a later pass to show its worth, unless it is the only one.
-        if self.succeeded or self.passes >= max(2, self.settings.steps * self.settings.overtime):
+        if (
+            self.succeeded
+            or self._near_enough(exposure)
+            or self.passes >= max(2, self.settings.steps * self.settings.overtime)
+        ):
             return None
         loss, self.to_go = hiding_loss(exposure, self.settings.overlap_weight)
         return loss
+
+    def _near_enough(self, exposure: Exposure) -> bool:
+        """The last wrong-class boxes of a crowded image take many passes, and no AP depends on them."""
+        if self.settings.bound is not None or 3 * self.passes < 2 * self.settings.steps:
+            return False
+        return not exposure.hits.any() and bool(self.shown.sum() <= self.settings.tolerance * len(self.shown))
 
     def step(self, gradient: Tensor | None) -> None:
         if gradient is None:
@@ -104,9 +122,10 @@ class _FastSearch(Search):
         self.length = max(planned, min(self.linear_share * linear, _MOST_GROWTH * self.length))
         if budget is not None:
             rms = float(direction.norm()) / direction.numel() ** 0.5
-            self.length = min(max(self.length, _SHORTEST_SIGN_STEP * free), budget.longest_step / rms)
+            self.length = min(max(self.length, SHORTEST_SIGN_STEP * free), budget.longest_step / rms)
         if self.passes >= self.settings.steps:
             self.planned *= self.growth
 
         self.velocity = direction.add_(self.velocity, alpha=self.settings.momentum)
-        self.change = self.settings.feasible(self.clean, self.change.sub(self.velocity, alpha=self.length))
+        moved = (self.change * self.kept).sub_(self.velocity, alpha=self.length)
+        self.change = self.settings.feasible(self.clean, moved)

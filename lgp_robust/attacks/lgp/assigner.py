@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from lgp_robust.attacks.selection import max_per_group, top_per_group
-from lgp_robust.structures import Objects
+from lgp_robust.structures import MATCH_IOU, Objects
 from lgp_robust.victims import Candidates
 
 # A candidate that overlaps a box by less than this has nothing to do with it.
 RELATED_IOU = 0.1
+_DETECTED_SCORE = 0.3
 
 
 class Targets(NamedTuple):
@@ -34,6 +35,24 @@ def assign(found: Candidates, objects: Objects, by_iou: int, by_score: int) -> T
     scores = found.log_scores[rows[rest], objects.labels[owners[rest]]]
     chosen[rest[top_per_group(owners[rest], scores, by_score)]] = True
     return Targets(rows[chosen], owners[chosen])
+
+
+@torch.no_grad()
+def assign_all(found: Candidates, objects: Objects) -> Targets:
+    """For the ablation: every candidate before NMS, with the object whose centre is nearest."""
+    centres = found.box_type.centres
+    owners = torch.cdist(centres(found.best_boxes), centres(objects.boxes)).argmin(1)
+    return Targets(torch.arange(len(found), device=owners.device), owners)
+
+
+@torch.no_grad()
+def assign_detected(found: Candidates, objects: Objects) -> Targets:
+    """For the ablation: the confident candidates that survive NMS, each with the object that it overlaps most."""
+    (rows,) = (found.best_scores >= _DETECTED_SCORE).nonzero(as_tuple=True)
+    rows = rows[found.box_type.nms(found.best_boxes[rows], found.best_scores[rows], found.labels[rows], MATCH_IOU)]
+    places, owners, ious = found.box_type.overlaps(found.best_boxes[rows], objects.boxes, above=RELATED_IOU)
+    closest = top_per_group(places, ious, 1)
+    return Targets(rows[places[closest]], owners[closest])
 
 
 @torch.no_grad()

@@ -2,20 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import get_args
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from lgp_robust.attacks.exposure import MATCH_IOU
 from lgp_robust.attacks.lgp import attacker
-from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, track
+from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, assign_all, assign_detected, track
 from lgp_robust.attacks.lgp.limiter import Limiter
 from lgp_robust.attacks.loop import GradientAttack, Search
 from lgp_robust.attacks.selection import sum_per_group
 from lgp_robust.boxes import ROTATED
 from lgp_robust.errors import InputError
-from lgp_robust.structures import Objects
+from lgp_robust.structures import MATCH_IOU, Objects
 from lgp_robust.victims import Candidates, TwoStageVictim, Victim
 
 # The paper's step size and weights assume pixels divided by ImageNet's standard deviation, in grey levels.
@@ -49,9 +48,13 @@ class LGP(GradientAttack):
         relax: Factor on the distance weight at each step of the second half, until every object has been
             hidden once. The paper has 1.
         refresh: Two-stage detectors: steps on fixed proposals before targets are assigned anew.
+        originals: The original targets: the Assigner's, ``all`` candidates, or the ``detected`` ones after NMS.
+        limiter: ``adaptive``; ``fixed``, without the Adaptor; or ``uniform``, without the heat map.
+        box_terms: Whether the shape and location losses are the ``mean`` or the ``sum`` over targets.
     """
 
     name = "lgp"
+    object_wise = True
 
     steps: int = 50
     learning_rate: float = 0.1
@@ -72,6 +75,9 @@ class LGP(GradientAttack):
     shrink: float = 0.9
     relax: float = 0.7
     refresh: int = 5
+    originals: Literal["assigned", "all", "detected"] = "assigned"
+    limiter: Literal["adaptive", "fixed", "uniform"] = "adaptive"
+    box_terms: Literal["mean", "sum"] = "mean"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,14 +114,17 @@ class LGP(GradientAttack):
             raise InputError(
                 "background_score must be under 1, shrink and relax at most 1, and release_iou from 0 to 0.5"
             )
-        if self.class_loss not in get_args(attacker.ClassLoss):
-            raise InputError(f"class_loss is one of {get_args(attacker.ClassLoss)}, not {self.class_loss!r}")
 
     def search(self, victim: Victim, clean: Tensor, objects: Objects) -> Search:
         if self.background_score is None:
             score = 0.05 if victim.best_class_only and victim.min_score < 1e-3 else victim.min_score
             return replace(self, background_score=score).search(victim, clean, objects)
         return _LGPSearch(self, victim, clean, objects)
+
+    def assign(self, found: Candidates, objects: Objects) -> Targets:
+        if self.originals == "assigned":
+            return assign(found, objects, self.targets_by_iou, self.targets_by_score)
+        return assign_all(found, objects) if self.originals == "all" else assign_detected(found, objects)
 
     def attack_loss(self, targets: Candidates, object_boxes: Tensor) -> Tensor | None:
         """L of equation 6, for targets and the box of each one's object. None once no target is left."""
@@ -125,9 +134,10 @@ class LGP(GradientAttack):
         if not visible.any():
             return None
         shape_scale = self.shape_scale or (3.0 if targets.box_type is ROTATED else 0.1)
+        together = torch.mean if self.box_terms == "mean" else torch.sum
         return self.attack_weight * (
-            self.shape_weight * (attacker.shape_loss(boxes, shape_scale) * visible).mean()
-            + self.location_weight * (attacker.location_loss(boxes, object_boxes) * near).mean()
+            self.shape_weight * together(attacker.shape_loss(boxes, shape_scale) * visible)
+            + self.location_weight * together(attacker.location_loss(boxes, object_boxes) * near)
             + self.class_weight * (attacker.class_loss(targets, self.class_loss) * visible).sum()
         )
 
@@ -137,7 +147,8 @@ class _LGPSearch(Search):
         super().__init__(victim, clean, objects)
         self.settings = settings
         size = clean.shape[1], clean.shape[2]
-        self.limiter = Limiter(objects.boxes, size, settings.foreground_scale, settings.heat_scale)
+        regions = objects.boxes[:0] if settings.limiter == "uniform" else objects.boxes
+        self.limiter = Limiter(regions, size, settings.foreground_scale, settings.heat_scale)
         self.perturbation = torch.zeros_like(clean)  # gamma, in units of _UNIT levels
         longest = settings.bound.longest_step / _UNIT if settings.bound else math.inf
         self.optimizer = torch.optim.Adamax([self.perturbation], lr=min(settings.learning_rate, longest))
@@ -154,7 +165,7 @@ class _LGPSearch(Search):
             found = self.pool(found)
         rows, owners = self._targets(found)
         targets, object_boxes = found[rows], self.objects.boxes[owners]
-        if self.steps >= _ADAPTOR_STARTS:
+        if self.steps >= _ADAPTOR_STARTS and self.settings.limiter == "adaptive":
             visible = targets.best_scores >= (self.settings.background_score or 0)
             ious = targets.box_type.iou(targets.best_boxes.detach(), object_boxes)
             seen, overlap = (sum_per_group(owners, each, len(self.objects)) for each in (visible.float(), ious))
@@ -190,7 +201,7 @@ class _LGPSearch(Search):
 
     def _targets(self, found: Candidates) -> Targets:
         if self.originals is None:
-            targets = assign(found, self.objects, self.settings.targets_by_iou, self.settings.targets_by_score)
+            targets = self.settings.assign(found, self.objects)
             self.targets = self.targets or len(targets.rows)
             if len(targets.rows):
                 self.originals = found[targets.rows].best_boxes.detach(), targets.owners

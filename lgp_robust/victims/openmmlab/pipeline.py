@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lgp_robust.errors import InputError
 from lgp_robust.structures import to_bytes
-from lgp_robust.victims.base import Resize, straight_through
+from lgp_robust.victims.base import Resize, remainder
 
 _LOADERS = ("LoadImageFromFile", "LoadImageFromNDArray")
 _RESIZES = ("Resize", "FixScaleResize")
@@ -70,19 +70,20 @@ class Pipeline:
         results: list[dict[str, Any]] = [
             {"img": array.astype(np.float32) if self._as_float else array, **meta} for array in arrays
         ]
-        smooth = images.flip(1) * 255 if images.requires_grad else None
+        lost = remainder(images, pixels)
+        smooth = None if lost is None else lost.flip(1) * 255
         for transform in self._transforms:
             results = [transform(result) for result in results]
             if smooth is not None:
                 smooth = _imitate(transform, smooth, results[0]["img"].shape[:2])
         real = torch.stack([torch.from_numpy(result["img"]).permute(2, 0, 1) for result in results])
         real = real.to(images.device).contiguous().float()
-        inputs = real if smooth is None else straight_through(real, smooth)
+        inputs = real if smooth is None else real + smooth
         return inputs, {key: results[0][key] for key in meta}
 
 
 def _imitate(transform: Any, images: Tensor, size: tuple[int, int]) -> Tensor:
-    """What a transform does, in torch. Only the gradient is used, so padding may hold any value."""
+    """What a transform does, in torch. It is applied to differences, so padding is zero."""
     if isinstance(transform, transforms.Pad):
         return F.pad(images, (0, size[1] - images.shape[3], 0, size[0] - images.shape[2]))
     mode = _TORCH_MODES.get(transform.interpolation, "bilinear")

@@ -5,20 +5,21 @@ from functools import partial
 from typing import Any
 
 import torch
+from mmdet.models.task_modules.coders.delta_xywh_bbox_coder import delta2bbox
 from mmdet.structures.bbox import bbox2roi, get_box_tensor
 from torch import Tensor
 
 from lgp_robust.boxes import HORIZONTAL, ROTATED, BoxType, box_type_of
-from lgp_robust.victims.base import TwoStageVictim
+from lgp_robust.victims.base import PROPOSALS_KEPT, ProposingVictim, TwoStageVictim
 from lgp_robust.victims.candidates import Candidates
 from lgp_robust.victims.openmmlab.patches import patched
-from lgp_robust.victims.openmmlab.victim import OpenMMLabVictim, lookup
+from lgp_robust.victims.openmmlab.victim import OpenMMLabVictim, activation_of, lookup
 
 Meta = Mapping[str, Any]
 Outputs = dict[str, Any]
 
 
-class RoIVictim(OpenMMLabVictim, TwoStageVictim):
+class RoIVictim(OpenMMLabVictim, TwoStageVictim, ProposingVictim):
     @staticmethod
     def final_head(model: Any) -> Any:
         _stages_of(model.roi_head)
@@ -40,6 +41,26 @@ class RoIVictim(OpenMMLabVictim, TwoStageVictim):
             proposals = self._first_stage(self.model.extract_feat(inputs), samples)
         x, y = samples[0].scale_factor
         return [self.box_type.rescale(_as(self.box_type, boxes), 1 / x, 1 / y) for boxes in proposals]
+
+    def proposal_candidates(self, images: Tensor) -> list[Candidates]:
+        head = self.model.rpn_head
+        with self.prepared(images, "candidates") as (inputs, samples):
+            scores, deltas = head(self.model.extract_feat(inputs))
+        levels = head.prior_generator.grid_priors([each.shape[2:] for each in scores], device=inputs.device)
+        anchors = torch.cat([get_box_tensor(level) for level in levels])
+        all_logits, all_offsets = (
+            torch.cat([level.permute(0, 2, 3, 1).flatten(1) for level in maps], 1).unflatten(1, (len(anchors), -1))
+            for maps in (scores, deltas)
+        )
+        found, (x, y) = [], samples[0].scale_factor
+        for logits, offsets in zip(all_logits, all_offsets, strict=True):
+            rows = logits[:, 0].topk(min(len(logits), PROPOSALS_KEPT)).indices
+            # An oriented RPN's first four offsets give the hull. It decodes the rest in NumPy, without a gradient.
+            boxes = delta2bbox(anchors[rows], offsets[rows, :4], head.bbox_coder.means[:4], head.bbox_coder.stds[:4])
+            found.append(
+                Candidates(HORIZONTAL.rescale(boxes, 1 / x, 1 / y), logits[rows], activation_of(head.use_sigmoid_cls))
+            )
+        return found
 
     def refine(self, images: Tensor, proposals: Sequence[Tensor]) -> list[Candidates]:
         with self.prepared(images, "candidates") as (inputs, samples):

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 from mmdet.structures import DetDataSample
@@ -14,6 +15,7 @@ from lgp_robust.boxes import HORIZONTAL, ROTATED, BoxType
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Detections, Objects
 from lgp_robust.victims.base import Losses, TrainableVictim
+from lgp_robust.victims.checkpoint import write_checkpoint
 from lgp_robust.victims.openmmlab.patches import Purpose, patched, uses
 from lgp_robust.victims.openmmlab.pipeline import Pipeline
 
@@ -36,6 +38,8 @@ _TOWERS = (
 
 class OpenMMLabVictim(TrainableVictim):
     """An mmdet or mmrotate detector. A family adds ``forward`` and ``final_head``."""
+
+    takes_unrounded = True
 
     def __init__(self, model: Any, pipeline: Pipeline, classes: Sequence[str]) -> None:
         head = self.final_head(model)
@@ -85,6 +89,10 @@ class OpenMMLabVictim(TrainableVictim):
                 other = other + value
         return Losses(classes, boxes, other)
 
+    def save_weights(self, folder: Path) -> Path:
+        meta = {"dataset_meta": {"classes": self.classes}}
+        return write_checkpoint(folder / "model.pth", {"state_dict": self.model.state_dict(), "meta": meta})
+
     def configuration(self) -> object:
         return self.model.test_cfg, self.pipeline
 
@@ -93,6 +101,8 @@ class OpenMMLabVictim(TrainableVictim):
         for name, head in self.model.named_children():
             if name.startswith(("bbox_head", "rpn_head")):
                 parts += [getattr(each, tower, None) for each in _called(head) for tower in _TOWERS]
+        for head in _called(getattr(getattr(self.model, "roi_head", None), "bbox_head", None)):
+            parts.append(getattr(head, "shared_fcs", None))
         return [module for part in parts for module in _called(part) if not uses(module, "mmcv.ops", "e2cnn")]
 
     @contextmanager

@@ -1,0 +1,35 @@
+"""The robustness gate as a callback."""
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.trainer.states import TrainerFn
+
+from lgp_robust.analysis.gate import Gate, Verdict
+from lgp_robust.errors import InputError
+from lgp_robust.results.scoreboard import Scoreboard
+
+
+class GateCallback(Callback):
+    """Raises ``GateFailedError`` from ``Trainer.validate`` and ``Trainer.test`` if the model fails the gate.
+
+    It judges the module's ``Robustness`` metric, or a ``RobustnessModule``. Validation within ``fit`` is not judged.
+
+    Attributes:
+        verdict: The latest.
+    """
+
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
+        self.verdict: Verdict | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        boards = [module for module in pl_module.modules() if isinstance(module, Scoreboard)]
+        if len(boards) != 1:
+            raise InputError(f"the gate needs a module with one Robustness metric, and this has {len(boards)}")
+        (self._board,) = boards
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != TrainerFn.FITTING:
+            self.verdict = self.gate.judge(self._board.summary())
+            self.verdict.enforce()
+
+    on_validation_epoch_end = on_test_epoch_end  # type: ignore[assignment]

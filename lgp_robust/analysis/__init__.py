@@ -1,0 +1,1 @@
+"""What can be learned from stored results alone: intervals, and the gate's verdict. Nothing here imports torch."""

@@ -1,0 +1,192 @@
+"""One fine-tuning, from data and a model to a harder model and a before-and-after table."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from lgp_robust.analysis.stored import Run
+from lgp_robust.attacks import Attack, Budget
+from lgp_robust.cli import evaluation, folder, launch, parts, provenance
+from lgp_robust.cli.arguments import Choice, Group, Request
+from lgp_robust.cli.bench import Bench
+from lgp_robust.cli.fitting import Fitting
+from lgp_robust.cli.options import Options
+from lgp_robust.cli.recipe import DEFAULT_TRAINING_ATTACK, DEFAULT_TRAINING_BUDGET, SHORT_ATTACKS, Recipe
+from lgp_robust.data import Dataset, read_dataset
+from lgp_robust.errors import InputError
+from lgp_robust.module import IncompleteRunError
+from lgp_robust.report import comparison_page
+from lgp_robust.report.comparison import Comparison
+from lgp_robust.report.terminal import print_remarks, print_table
+from lgp_robust.results import Results
+from lgp_robust.training.history import Round
+from lgp_robust.training.holdout import divided
+from lgp_robust.victims import TrainableVictim
+from lgp_robust.writing import write_text
+
+_SUMMARY = "training.json"
+_MODELS = ("model.pth", "model.pt", "model")
+_STAGES = ("before", "after")
+# These change where and how a run is shown, not what it learns.
+_INCIDENTAL = ("data", "images", "val_data", "test_data", "checkpoint", "model", "progress", "workers", "logger")
+
+
+@dataclass(frozen=True)
+class Finetuned:
+    """The saved model's path, results on the test images before and after, each round's figures, and warnings."""
+
+    path: Path
+    before: Results
+    after: Results
+    history: list[Round]
+    warnings: list[str]
+
+
+def finetune(
+    model: object, data: str | Path, out: str | Path, attack: str | Attack = DEFAULT_TRAINING_ATTACK, **options: Any
+) -> Finetuned:
+    """Harden a detector. A model object is trained in place, and keeps the best round's weights.
+
+    ``options`` are those of the command line, such as ``budget="linf:2"`` or ``steps=500``.
+    """
+    logger = options.pop("logger", None)
+    recipe = Recipe(**evaluation.python_options(Recipe, options), data=Path(data), out=Path(out), logger=logger)
+    assert recipe.out is not None
+    own = attack.bound if isinstance(attack, Attack) else None
+    recipe = replace(recipe, budget=recipe.budget or str(own or DEFAULT_TRAINING_BUDGET))
+    built = parts.build_attack(attack, recipe, SHORT_ATTACKS.get(attack) if isinstance(attack, str) else None)
+    with folder.locked(recipe.out) if folder.is_main_process() else nullcontext():
+        return _finetune(model, {}, [built], recipe, recipe.out, Console(highlight=False, quiet=not recipe.progress))
+
+
+def finetune_request(request: Request[Recipe], out: Path) -> None:
+    if len(request.budgets) > 1:
+        raise InputError("fine-tuning takes one budget")
+    recipe, adapter_options = parts.with_model(request.options, request.model)
+    recipe = replace(recipe, budget=(request.budgets or [DEFAULT_TRAINING_BUDGET])[0])
+    group = request.groups["attack"]
+    short = tuple(Choice(c.name, SHORT_ATTACKS.get(c.name.lower(), {}) | c.options, c.label) for c in group.choices)
+    attacks = parts.build_attacks(Group(short, group.options), [recipe.budget or ""], recipe)
+    _finetune(request.model.name, adapter_options, list(attacks.values()), recipe, out, Console(highlight=False))
+
+
+def _finetune(
+    model: object,
+    model_options: Mapping[str, Any],
+    attacks: Sequence[Attack],
+    recipe: Recipe,
+    out: Path,
+    console: Console,
+) -> Finetuned:
+    main = folder.is_main_process()
+    console.quiet |= not main
+    launch.check_devices(recipe.devices)
+    _protect(model, recipe, out)
+    sets = _data(recipe)
+    pixels = [{name: digest.hexdigest() for name, digest in each.verify().items()} for each in sets]
+    if shared := set(pixels[0].values()) & {*pixels[1].values(), *pixels[2].values()}:
+        raise InputError(f"{len(shared)} of the validation or test images are training images too")
+    victim = parts.build_victim(model, recipe, model_options)
+    if not isinstance(victim, TrainableVictim):
+        raise InputError(f"{type(victim).__name__} cannot be trained: it must be a TrainableVictim, with a loss")
+    train, validation = (each.for_model(victim.classes, victim.box_type, recipe.class_map) for each in sets[:2])
+    fitting = Fitting(victim, train, validation, attacks, Budget.parse(recipe.budget or ""), recipe, out)
+    judge = parts.build_attack(recipe.test_attack, recipe)
+
+    config = provenance.config(model, model_options, recipe) | {
+        "attack": [each.described()["attack"] for each in attacks]
+    }
+    if main:
+        labels = [provenance.labels(each) for each in (train, validation)]
+        decisive = {name: value for name, value in config.items() if name not in _INCIDENTAL}
+        key = provenance.hashed(
+            decisive, pixels, labels, provenance.fingerprint(victim, model_options), provenance.code(*attacks, victim)
+        )
+        folder.prepare(out, config, key, (*_MODELS, *_STAGES, _SUMMARY, folder.REPORT))
+
+    def tested(stage: str, checkpoint: Path | None) -> Results:
+        shared = {each.name for each in fields(Options)} & vars(recipe).keys() - {"checkpoint", "classes", "resize"}
+        options = Options(
+            **{name: getattr(recipe, name) for name in shared} | {"limit": None, "batch_size": 1, "out": out}
+        )
+        bench = Bench(victim, {}, replace(options, count_difficult=False), sets[2])
+        bench.config |= {"model": config["model"], "checkpoint": checkpoint and str(checkpoint.absolute())}
+        results = evaluation.run(bench, judge, out / stage)
+        if results.failures and main:
+            raise IncompleteRunError(results)
+        return results
+
+    before = tested("before", recipe.checkpoint)
+    best = fitting.run(lambda line: console.print(Text(line)))
+    path = victim.save_weights(out) if main else out
+    warnings = list(best.warnings)
+    if best.best.clean < recipe.clean_floor * best.history[0].clean:
+        warnings.append(
+            f"no round kept {recipe.clean_floor:.0%} of the clean mAP50, so the most accurate one was saved"
+        )
+    done = Finetuned(path, before, tested("after", path), best.history, warnings)
+    if main:
+        _conclude(done, best.best, sets, out, console)
+    return done
+
+
+def _protect(model: object, recipe: Recipe, out: Path) -> None:
+    sources = [recipe.checkpoint, Path(model.partition(":")[2]) if isinstance(model, str) else None]
+    for source in filter(None, sources):
+        if source.exists() and any(source.resolve().is_relative_to((out / name).resolve()) for name in _MODELS):
+            raise InputError(f"the starting weights, {source}, lie where this run would save; choose another --out")
+
+
+def _data(recipe: Recipe) -> tuple[Dataset, Dataset, Dataset]:
+    """What to train on, what to choose the best round on, and what to report on."""
+    if recipe.data is None:
+        raise InputError("fine-tuning needs labelled --data")
+    train = read_dataset(recipe.data, images=recipe.images, split=recipe.split or _training_split(recipe.data))
+    if not train.labelled:
+        raise InputError(f"fine-tuning needs labels, and {recipe.data} has none")
+    if recipe.val_data or recipe.val_split:
+        validation = read_dataset(recipe.val_data or recipe.data, split=recipe.val_split)
+    else:
+        train, validation = divided(train, recipe.hold_out)
+    validation, test = (validation, read_dataset(recipe.test_data)) if recipe.test_data else divided(validation, 0.5)
+    sets = train.limited(recipe.limit), validation.limited(recipe.val_limit), test.limited(recipe.val_limit)
+    train, validation, test = (each.counting_difficult() if recipe.count_difficult else each for each in sets)
+    return train, validation, test
+
+
+def _training_split(data: Path) -> str | None:
+    """A YOLO data set would otherwise give its validation images."""
+    is_yolo = data.suffix.lower() in (".yaml", ".yml") or (data / "data.yaml").is_file()
+    return "train" if is_yolo else None
+
+
+def _conclude(done: Finetuned, best: Round, sets: Sequence[Dataset], out: Path, console: Console) -> None:
+    runs = [Run.read(results, stage) for stage, results in zip(_STAGES, (done.before, done.after), strict=True)]
+    comparison = Comparison(runs, {})
+    summary = {
+        "model": done.path.name,
+        "best_step": best.step,
+        "history": [each._asdict() for each in done.history],
+        "warnings": done.warnings,
+        "validation_images": [record.name for record in sets[1].records],
+        "test_images": [record.name for record in sets[2].records],
+    }
+    write_text(out / folder.REPORT, comparison_page(comparison))
+    write_text(out / _SUMMARY, json.dumps(summary, indent=2) + "\n")
+    for each in (*(out / stage for stage in _STAGES), out):
+        folder.finish(each)
+
+    heading = (
+        f"{runs[1].attack} at {runs[1].budget}, on {runs[1]['images']} images that were neither trained nor chosen on"
+    )
+    console.print(Text(heading, style="bold"))
+    print_table(comparison.table(), console)
+    advice = "training can defeat one attack alone, so confirm with evaluate --attack worst-case"
+    print_remarks([*comparison.notes(), advice], done.warnings, console)
+    console.print(Text(f"The weights of step {best.step} are in {done.path}"), soft_wrap=True)
