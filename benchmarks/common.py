@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -23,11 +22,18 @@ def assets() -> Path:
 
 
 def held_out_coco() -> Dataset:
-    """The validation images outside bench16.json, on which no setting was chosen."""
+    """The 128 validation images on which no setting was chosen. Settings come from bench16.json and 16 more."""
     folder = assets() / "data/coco_val"
     used = {image["file_name"] for image in json.loads((folder / "bench16.json").read_text())["images"]}
     dataset = read_dataset(folder / "annotations.json")
-    return replace(dataset, records=tuple(record for record in dataset.records if record.name not in used))
+    return dataset.named({record.name for record in dataset.records} - used).limited(128)
+
+
+def small_dota() -> Dataset:
+    """The 48 smallest of DOTA's validation images, on which a pass is cheap."""
+    dataset = read_dataset(assets() / "data/dota/val")
+    ranked = sorted(dataset.records, key=lambda record: record.size[0] * record.size[1])
+    return dataset.named({record.name for record in ranked[:48]})
 
 
 def oriented_rcnn() -> Victim:

@@ -11,11 +11,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from benchmarks import common
+from benchmarks import common, dense
 from benchmarks.peers import ArtPgd, Floor
 from lgp_robust import DetectionDataModule, RobustnessModule
 from lgp_robust.attacks import LGP, Attack, LGPFast
-from lgp_robust.data import Dataset, read_dataset
+from lgp_robust.attacks.baselines import PGD
+from lgp_robust.data import Dataset
 from lgp_robust.results import Results
 from lgp_robust.structures import Sample
 from lgp_robust.victims import Victim, load_victim
@@ -28,7 +29,13 @@ SCENARIOS = {
         {"floor": Floor(), "art-pgd": ArtPgd(), **OURS, "lgp-fast-25": LGPFast(steps=25)},
     ),
     "detr-resized": lambda: (load_victim(common.DETR), common.held_out_coco(), OURS),
-    "oriented-rcnn": lambda: (common.oriented_rcnn(), read_dataset(common.assets() / "data/dota/val"), OURS),
+    "oriented-rcnn": lambda: (common.oriented_rcnn(), common.small_dota(), OURS),
+    "fcos": lambda: (dense.fcos(dense.CHECKPOINT), common.small_dota(), OURS),
+    "pgd": lambda: (
+        load_victim(common.DETR, resize="none"),
+        common.held_out_coco(),
+        {"art-pgd": ArtPgd(), "pgd": PGD(budget="linf:4", steps=20, step_size=0.5)},
+    ),
 }
 
 

@@ -16,7 +16,6 @@ from lgp_robust.cli import parts, provenance
 from lgp_robust.cli.arguments import parse
 from lgp_robust.cli.bench import Bench
 from lgp_robust.cli.options import Options
-from lgp_robust.data import Dataset, read_dataset
 from lgp_robust.report.figures import figure
 from lgp_robust.results import Results
 from lgp_robust.victims import load_victim
@@ -30,15 +29,9 @@ EXPERIMENTS = {
 }
 
 
-def small_tiles() -> Dataset:
-    """The DOTA validation images of up to 700 px, on which a pass is cheap."""
-    dataset = read_dataset(common.assets() / "data/dota/val")
-    return dataset.named({record.name for record in dataset.records if max(record.size) <= 700})
-
-
 DETECTORS = {
     "detr": lambda: (load_victim(common.DETR, resize="none"), common.held_out_coco(), "coco"),
-    "oriented-rcnn": lambda: (common.oriented_rcnn(), small_tiles(), "dota"),
+    "oriented-rcnn": lambda: (common.oriented_rcnn(), common.small_dota(), "dota"),
 }
 
 

@@ -32,4 +32,4 @@ class GateCallback(Callback):
             self.verdict = self.gate.judge(self._board.summary())
             self.verdict.enforce()
 
-    on_validation_epoch_end = on_test_epoch_end  # type: ignore[assignment]
+    on_validation_epoch_end = on_test_epoch_end

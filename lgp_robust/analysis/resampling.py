@@ -1,6 +1,6 @@
 """mAP50 for many reweightings of the images at once, which makes a bootstrap take seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, Self
@@ -67,10 +67,12 @@ class Rankings:
         # Equal scores rank in the order of the run's own names.
         order = sorted(range(len(names)), key=names.__getitem__)
         images, scenes, count = [run["per_image"][names[row]] for row in order], scenes[order], int(scenes.max()) + 1
-        labels, scores, hits, ignored = (
-            np.fromiter(chain.from_iterable(image[part][key] for image in images), kind)
-            for key, kind in (("labels", np.int64), ("scores", np.float32), ("hits", np.int64), ("ignored", np.int64))
-        )
+
+        def joined(key: str) -> Iterator[float]:
+            return chain.from_iterable(image[part][key] for image in images)
+
+        labels, hits, ignored = (np.fromiter(joined(key), np.int64) for key in ("labels", "hits", "ignored"))
+        scores = np.fromiter(joined("scores"), np.float32)
         owners = scenes.repeat([len(image[part]["labels"]) for image in images])
         objects = np.zeros((len(run["classes"]), count))
         for scene, image in zip(scenes, images, strict=True):
@@ -104,7 +106,7 @@ class Rankings:
             reached = np.diff(np.searchsorted(self.recalls, recall, side="right"), axis=0, prepend=0)
             total += (reached * precision).sum(0) / len(self.recalls)
             classes += each.objects @ weights > 0
-        return total / np.maximum(classes, 1)
+        return np.asarray(total / np.maximum(classes, 1))
 
     def precision_curve(self) -> Floats:
         """The mean precision over classes at each of ``recalls``. Its own mean is mAP50."""

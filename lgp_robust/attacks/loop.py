@@ -147,7 +147,7 @@ class GradientAttack(Attack):
 
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         searches = [self.search(victim, *each) for each in zip(images, objects, strict=True)]
-        regions = {search: self.allowed(*each) for search, *each in zip(searches, images, objects, strict=True)}
+        regions = dict(zip(searches, map(self.allowed, images, objects), strict=True))
         for search, allowed in regions.items():
             search.unrounded = self.unrounded
             search.change = search.change if allowed is None else search.change * allowed

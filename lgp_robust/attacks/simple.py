@@ -1,5 +1,6 @@
 """Controls: no attack, and random noise."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -42,4 +43,4 @@ class Noise(Attack):
             return noise.sign() * self.bound.value
         # Drawn too large, so that the budget scales it to fit after rounding.
         share = 1.0 if allowed is None else float(allowed.float().mean())
-        return noise * (self.bound.rms / share**0.5 + 1)
+        return noise * (self.bound.rms / math.sqrt(share) + 1)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -61,7 +61,7 @@ class WorstCase(Attack):
             each.name: each for each in (kind(**shared) for kind in (LGPFast, CWA, PGD, PGDClass, TOGVanishing))
         }
         if (half := self.bound.scaled(0.5)) != self.bound:
-            members[HALF] = TOGVanishing(**shared | {"budget": half})
+            members[HALF] = replace(members[FULL], budget=half)
         members[CONTROL] = Noise(**shared)
         return {label: member for label, member in members.items() if member.refusal(victim) is None}
 

@@ -82,7 +82,7 @@ def run(bench: Bench, attack: Attack, out: Path | None, saved: Path | None = Non
     check(bench, attack, out)
     options, dataset = bench.options, bench.dataset
     saved = saved or options.saved
-    start = saved and SavedImages(saved, dataset)
+    start = SavedImages(saved, dataset) if saved else None
     started = {name: each.hexdigest() for name, each in start.dataset.verify().items()} if start else {}
     config = bench.config | attack.described() | {"saved": saved and str(saved.absolute())}
     digests = {name: digest + started.get(name, "") for name, digest in bench.digests.items()}

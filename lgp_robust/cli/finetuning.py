@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,14 +55,13 @@ def finetune(
 
     ``options`` are those of the command line, such as ``budget="linf:2"`` or ``steps=500``.
     """
-    logger = options.pop("logger", None)
-    recipe = Recipe(**evaluation.python_options(Recipe, options), data=Path(data), out=Path(out), logger=logger)
-    assert recipe.out is not None
+    logger, root = options.pop("logger", None), Path(out).expanduser()
+    recipe = Recipe(**evaluation.python_options(Recipe, options), data=Path(data), out=root, logger=logger)
     own = attack.bound if isinstance(attack, Attack) else None
     recipe = replace(recipe, budget=recipe.budget or str(own or DEFAULT_TRAINING_BUDGET))
     built = parts.build_attack(attack, recipe, SHORT_ATTACKS.get(attack) if isinstance(attack, str) else None)
-    with folder.locked(recipe.out) if folder.is_main_process() else nullcontext():
-        return _finetune(model, {}, [built], recipe, recipe.out, Console(highlight=False, quiet=not recipe.progress))
+    with folder.locked(root) if folder.is_main_process() else nullcontext():
+        return _finetune(model, {}, [built], recipe, root, Console(highlight=False, quiet=not recipe.progress))
 
 
 def finetune_request(request: Request[Recipe], out: Path) -> None:
@@ -111,12 +110,11 @@ def _finetune(
         folder.prepare(out, config, key, (*_MODELS, *_STAGES, _SUMMARY, folder.REPORT))
 
     def tested(stage: str, checkpoint: Path | None) -> Results:
-        shared = {each.name for each in fields(Options)} & vars(recipe).keys() - {"checkpoint", "classes", "resize"}
-        options = Options(
-            **{name: getattr(recipe, name) for name in shared} | {"limit": None, "batch_size": 1, "out": out}
-        )
-        bench = Bench(victim, {}, replace(options, count_difficult=False), sets[2])
-        bench.config |= {"model": config["model"], "checkpoint": checkpoint and str(checkpoint.absolute())}
+        # The model is built and the images are chosen already.
+        settled = {"checkpoint": None, "classes": None, "resize": "model", "limit": None, "count_difficult": False}
+        bench = Bench(victim, {}, Options.within(recipe, **settled, batch_size=1, out=out), sets[2])
+        bench.config |= {name: config[name] for name in ("model", "classes", "resize")}
+        bench.config |= {"checkpoint": checkpoint and str(checkpoint.absolute())}
         results = evaluation.run(bench, judge, out / stage)
         if results.failures and main:
             raise IncompleteRunError(results)

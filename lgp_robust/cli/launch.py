@@ -32,7 +32,9 @@ def trainer(devices: int, plugins: Sequence[Any] = (), **options: Any) -> Traine
     # In evaluation processes meet only at the end, where one may wait for hours. Batches without objects leave
     # some weights without a gradient.
     strategy = DDPStrategy(timeout=timedelta(days=7), find_unused_parameters=True) if devices * nodes > 1 else "auto"
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    quiet: dict[str, Any] = dict.fromkeys(
+        ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+    )
     return Trainer(
         # Not "auto": Apple's GPUs lack the float64 that the metrics use.
         accelerator="cuda" if torch.cuda.is_available() else "cpu",

@@ -104,6 +104,12 @@ class Options(Common):
         if self.only_classes is not None:
             object.__setattr__(self, "only_classes", _class_names(self.only_classes))
 
+    @staticmethod
+    def within(other: Common, **changes: Any) -> "Options":
+        """Those that another command's options share with these."""
+        known = {each.name for each in fields(Options)}
+        return Options(**{name: value for name, value in vars(other).items() if name in known} | changes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TransferOptions(Options):

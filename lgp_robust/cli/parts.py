@@ -39,7 +39,8 @@ def build_attacks(group: Group, budgets: Sequence[str], options: Common) -> dict
     known = [{field.name for field in fields(attack_class(choice.name))} for choice in group.choices]
     nobodys = group.options.keys() - set().union(*known)
     attacks: dict[str, Attack] = {}
-    for (choice, own), budget in itertools.product(zip(group.choices, known, strict=True), budgets or [None]):
+    wanted: Sequence[str | None] = budgets or (None,)
+    for (choice, own), budget in itertools.product(zip(group.choices, known, strict=True), wanted):
         settings = choice.options | {name: value for name, value in group.options.items() if name in own | nobodys}
         attack = build_attack(choice.name, replace(options, budget=budget), settings)
         label = safe_name(choice.label or attack.name)

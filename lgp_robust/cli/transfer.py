@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from lgp_robust.analysis.stored import Run
@@ -32,9 +32,7 @@ def transfer(
     if not judges or not (makers or given.saved):
         raise InputError("give a --source to make images on, or --saved images and a --target to score them on")
     chains = [(label,) for label in makers] + [_chain(text, list(makers)) for text in given.combine or ()]
-    options = replace(
-        Options(**{each.name: getattr(given, each.name) for each in fields(Options)}), out=root, saved=None
-    )
+    options = Options.within(given, out=root, saved=None)
 
     series = Series(root)
     images = {_SAVED: given.saved} if given.saved else {}

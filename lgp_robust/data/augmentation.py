@@ -34,7 +34,7 @@ class Augmentation:
 
     def __call__(self, image: Tensor, objects: Objects, random: np.random.Generator) -> tuple[Tensor, Objects]:
         """From an 8-bit ``[3, H, W]`` image to another, with the objects that it shows."""
-        quarters = {"none": 0, "quarter": random.integers(4), "any": random.uniform(0, 4)}[self.turn]
+        quarters = {"none": 0.0, "quarter": float(random.integers(4)), "any": random.uniform(0, 4)}[self.turn]
         angle = torch.tensor(quarters * math.pi / 2, dtype=torch.float64)
         mirror = torch.tensor([-1.0 if self.flip and random.random() < 0.5 else 1.0, 1.0], dtype=torch.float64)
         whole = torch.tensor([image.shape[2], image.shape[1]], dtype=torch.float64)

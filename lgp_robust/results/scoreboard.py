@@ -52,7 +52,9 @@ class Scoreboard(PerImageMetric[Record]):
         clean = sample.image if sample.clean is None else sample.clean
         with torch.autocast(clean.device.type, enabled=False):
             return Scored(
-                *(_own(each) for each in (sample.objects, before, after)),  # type: ignore[arg-type,type-var]
+                _own(sample.objects),
+                _own(before),
+                _own(after),
                 distortion=quality.distortion(clean, sample.image, sample.objects, rounded=not sample.unrounded),
                 cost=sample.cost,
                 digest=digest_of(hashed_pixels(to_bytes(clean)), None if sample.model_labelled else sample.objects),

@@ -39,8 +39,8 @@ class Scored:
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> Self:
-        kinds = {"objects": Objects, "clean": Detections, "adversarial": Detections}
-        kinds |= {"distortion": Distortion, "cost": Cost}  # type: ignore[dict-item]
+        kinds: dict[str, type] = {"objects": Objects, "distortion": Distortion, "cost": Cost}
+        kinds |= dict.fromkeys(("clean", "adversarial"), Detections)
         return cls(**values | {name: kind(**values[name]) for name, kind in kinds.items()})
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from lgp_robust.attacks.baselines.sign import SignAttack
@@ -28,4 +29,4 @@ class CWA(SignAttack):
         class_loss = -near.log_scores.gather(1, true.labels[:, None])[:, 0]
         box_loss = 1 - found.box_type.iou(near.boxes_of(true.labels), true.boxes)
         classes, rows_class, counts = true.labels.unique(return_inverse=True, return_counts=True)
-        return -((class_loss + box_loss) / counts[rows_class]).sum() / len(classes)
+        return -torch.sum((class_loss + box_loss) / counts[rows_class]) / len(classes)
