@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lgp_robust.boxes import ROTATED as ROTATED
     from lgp_robust.callbacks import AttackCallback as AttackCallback
     from lgp_robust.callbacks import GateCallback as GateCallback
+    from lgp_robust.callbacks import Schedule as Schedule
     from lgp_robust.cli.evaluation import evaluate as evaluate
     from lgp_robust.cli.finetuning import finetune as finetune
     from lgp_robust.data import read_dataset as read_dataset
@@ -39,6 +40,7 @@ _HOMES = {
     "ROTATED": "boxes",
     "AttackCallback": "callbacks",
     "GateCallback": "callbacks",
+    "Schedule": "callbacks",
     "finetune": "cli.finetuning",
     "Robustness": "robustness",
     "evaluate": "cli.evaluation",

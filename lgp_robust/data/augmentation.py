@@ -44,13 +44,8 @@ class Augmentation:
             size = torch.full_like(whole, self.crop)
             centre = self._centre(whole, objects.counted(), random)
 
-        rows, columns = (torch.arange(int(side)) + 0.5 for side in size.flip(0))
-        points = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
-        grid = (rotate((points - size / 2) * mirror, angle) + centre) / whole * 2 - 1
-        moved = F.grid_sample(image[None].float(), grid[None].float(), align_corners=False)[0].round_().byte()
-
         corners = rotate(objects.box_type.corners(objects.boxes.double()) - centre, -angle) * mirror + size / 2
-        return moved, _in_view(objects, corners, size)
+        return _resampled(image, centre, angle, mirror, size), _in_view(objects, corners, size)
 
     def _centre(self, whole: Tensor, objects: Objects, random: np.random.Generator) -> Tensor:
         """On the pixel grid, so that a crop that is not turned freely keeps its exact values."""
@@ -63,6 +58,18 @@ class Augmentation:
         else:
             centre = anywhere * whole
         return (centre - half).minimum(whole - self.crop).clamp(min=0).round() + half
+
+
+def _resampled(image: Tensor, centre: Tensor, angle: Tensor, mirror: Tensor, size: Tensor) -> Tensor:
+    # Only the part within reach is converted, as a scene can be a hundred times the crop.
+    left, top = corner = (centre - size.norm() / 2 - 1).floor().clamp(min=0).long()
+    right, bottom = (centre + size.norm() / 2 + 1).ceil().long()
+    part = image[None, :, top:bottom, left:right].float()
+    extent = torch.tensor([part.shape[3], part.shape[2]])
+    axes = rotate(torch.diag(size * mirror), angle) / extent
+    affine = torch.cat([axes.T, ((centre - corner) / extent * 2 - 1)[:, None]], dim=1)
+    grid = F.affine_grid(affine[None].float(), [1, 3, int(size[1]), int(size[0])], align_corners=False)
+    return F.grid_sample(part, grid, align_corners=False)[0].round_().byte()
 
 
 def _in_view(objects: Objects, corners: Tensor, size: Tensor) -> Objects:

@@ -12,8 +12,9 @@ import torch
 
 from lgp_robust.boxes import HORIZONTAL
 from lgp_robust.data.dataset import Dataset, Record
-from lgp_robust.data.files import counted, listing, number, raise_all, read_text
+from lgp_robust.data.files import counted, listing, number, raise_all, read_text, too_many_objects
 from lgp_robust.data.labels import labelled_dataset
+from lgp_robust.data.limits import MOST_ANNOTATION_BYTES, MOST_OBJECTS
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 
@@ -59,7 +60,7 @@ def source_of(file: Path) -> Path | None:
 
 def read(path: Path, images: Path | None, split: str | None) -> Dataset:
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(read_text(path, MOST_ANNOTATION_BYTES), object_hook=_without_masks)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from error
     if not isinstance(content, dict) or not content.get("images"):
@@ -81,6 +82,9 @@ def read(path: Path, images: Path | None, split: str | None) -> Dataset:
     by_image = defaultdict(list)
     for annotation in annotations:
         by_image[annotation.image].append(annotation)
+    for entry in entries:
+        if len(by_image[entry.id]) > MOST_OBJECTS:
+            raise InputError(too_many_objects(f"{path}: {entry.name}", len(by_image[entry.id])))
 
     classes = _classes(categories, {annotation.category for annotation in annotations})
     labels = {name: label for label, name in enumerate(classes)}
@@ -103,6 +107,12 @@ def read(path: Path, images: Path | None, split: str | None) -> Dataset:
     given = zip(reversed(categories), reversed(content.get("categories") or []), strict=True)
     category_ids = {labels[category.name]: raw["id"] for category, raw in given if category.name in labels}
     return replace(labelled_dataset(path, "coco", classes, HORIZONTAL, records, notes), ids=category_ids)
+
+
+def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
+    """Outlines are most of a file, and would take gigabytes as Python floats."""
+    entry.pop("segmentation", None)
+    return entry
 
 
 def _parse(path: Path, content: Entry, section: str, parse: Callable[[Entry], T]) -> list[T]:

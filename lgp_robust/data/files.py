@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from lgp_robust.data.limits import MOST_OBJECTS, MOST_TEXT_BYTES
 from lgp_robust.errors import InputError
 
 T = TypeVar("T")
@@ -32,8 +33,10 @@ def files_below(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
     try:
+        if (size := path.stat().st_size) > most_bytes:
+            raise InputError(f"{path} has {size >> 20:,} MiB, and the limit is {most_bytes >> 20:,}; split it up")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
@@ -41,16 +44,24 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from error
 
 
-def parse_lines(path: Path, parse: Callable[[str], T | None], problems: list[str]) -> list[T]:
+def parse_lines(
+    path: Path, parse: Callable[[str], T | None], problems: list[str], most: float = MOST_OBJECTS
+) -> list[T]:
     """What ``parse`` makes of each line that is not blank. Its ValueErrors are added to ``problems``."""
-    rows = []
-    for place, line in enumerate(read_text(path).split("\n"), start=1):
+    rows, lines = [], read_text(path).split("\n")
+    if len(lines) > most and (count := sum(map(bool, map(str.strip, lines)))) > most:
+        raise InputError(too_many_objects(path, count))
+    for place, line in enumerate(lines, start=1):
         try:
             if line.strip() and (row := parse(line.strip())) is not None:
                 rows.append(row)
         except ValueError as error:
             problems.append(f"{path}, line {place}: {error}")
     return rows
+
+
+def too_many_objects(where: object, count: int) -> str:
+    return f"{where} has {count:,} objects, and the limit is {MOST_OBJECTS:,} an image; cut it into tiles"
 
 
 def number(value: object) -> float:

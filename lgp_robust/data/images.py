@@ -10,6 +10,7 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from lgp_robust.data.limits import MOST_PIXELS
 from lgp_robust.errors import InputError
 
 # Some need a Pillow plugin. Without it they are reported, which is better than being passed over.
@@ -56,5 +57,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path}: the image is missing") from error
     except (UnidentifiedImageError, ImportError) as error:
         raise InputError(f"{path}: not an image that Pillow can read") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path}: the image is over the limit of {MOST_PIXELS:,} pixels; cut it into tiles") from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"{path}: {error}") from error

@@ -1,5 +1,6 @@
 """Ultralytics' ``data.yaml``, with boxes, polygons or oriented boxes in one text file per image."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -138,7 +139,7 @@ def _image_files(sources: Sequence[Path], root: Path) -> list[Path]:
         if source.is_dir():
             files += filter(is_image, files_below(source))
             continue
-        for listed in [source] if is_image(source) else parse_lines(source, _written_path, []):
+        for listed in [source] if is_image(source) else parse_lines(source, _written_path, [], math.inf):
             places = [_tidy(base / listed) for base in (source.parent, root, root.parent)]
             files.append(next(filter(Path.exists, places), places[0]))
     raise_all("images listed twice", [str(file) for file, count in Counter(files).items() if count > 1])

@@ -1,6 +1,6 @@
 """Training batches that depend on their number alone, so that a resumed run sees what an unbroken one would."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch.utils import data
@@ -24,13 +24,18 @@ class Batches(data.Dataset[Batch]):
     first: int = 0
     process: int = 0
     processes: int = 1
+    _latest: dict[int, list[Sample]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, index: int) -> Batch:
         start = ((self.first + index) // self.replay * self.processes + self.process) * self.size
-        return Batch([self._sample(number) for number in range(start, start + self.size)])
+        if start not in self._latest:
+            self._latest.clear()
+            self._latest[start] = [self._sample(number) for number in range(start, start + self.size)]
+        # Callbacks change a batch's samples in place.
+        return Batch([replace(sample) for sample in self._latest[start]])
 
     def _sample(self, number: int) -> Sample:
         epoch, place = divmod(number, len(self.dataset))
