@@ -27,9 +27,14 @@ class GateCallback(Callback):
             raise InputError(f"the gate needs a module with one Robustness metric, and this has {len(boards)}")
         (self._board,) = boards
 
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning resets only a metric that is logged, and not after this callback has raised.
+        self._board.reset()
+
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != TrainerFn.FITTING:
             self.verdict = self.gate.judge(self._board.summary())
             self.verdict.enforce()
 
+    on_validation_epoch_start = on_test_epoch_start
     on_validation_epoch_end = on_test_epoch_end

@@ -12,6 +12,6 @@ attack:
   - {name: afog, steps: 11}
   # These are published with 150 and 200 steps, so theirs are longer in proportion.
   - {name: dag, steps: 12, step_size: 6.25}
-  - {name: rap, steps: 11, step_size: 364}
+  - {name: rap, steps: 12, step_size: 364}
   - noise
 budget: ["linf:1", "linf:2"]

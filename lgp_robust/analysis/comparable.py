@@ -20,6 +20,10 @@ def require_sound(run: Run) -> None:
         raise InputError(f"{run.name} has no budget, so its mAP cannot be held to a limit; use --budget psnr:55 or so")
     if run["adversarial"]["map50"] is None or not run["quality"]["changed"]:
         raise InputError(f"nothing was attacked in {run.name}")
+    if run.attack == "worst-case" and not run["members"]:
+        raise InputError(f"{run.name} ran worst-case outside evaluate, where masked gradients go unreported")
+    if run["labels"] == "model":
+        raise InputError(f"{run.name} has no labels: a model that finds less is scored on less, so it cannot be gated")
     if masked := [run["warnings"][kind] for kind in _MASKED if kind in run["warnings"]]:
         raise InputError(f"{run.name} shows signs of masked gradients, so its mAP is too high: {masked[0]}")
 
@@ -51,5 +55,6 @@ def _conditions(run: Run) -> dict[str, Any]:
         **{key: settings[key] for key in _SETTINGS},
         "max_detections": settings.get("max_detections") if run["ap_rule"] == "coco" else None,
         "ap_rule": run["ap_rule"],
-        "labels": run["labels"],
+        "starting from saved images": bool(settings["saved"]),
+        "the number of objects aimed at": run["control"] and run["control"]["chosen"]["objects"],
     }

@@ -142,15 +142,13 @@ def _regression(run: Run, baseline: Run, allowed: float, failed_already: bool) -
     few = weights.shape[1] // _SIMULATIONS
     thinned = (before.thinned(2 * allowed / level, seed) for seed in range(_SIMULATIONS))
     simulated = np.mean([(resampled[:few] - each.map50(weights[:, :few])).var() for each in thinned]) ** 0.5
-    excess = max(drop.error, float(simulated)) / (_LARGEST_ERROR * allowed)
+    # The measured spread matters only while it leaves room for a drop over the allowance.
+    excess = max(drop.error * (drop.high > allowed), float(simulated)) / (_LARGEST_ERROR * allowed)
     if excess > 1 or before.scenes < _FEWEST_SCENES:
         needed = math.ceil(len(names) * max(1.1 * excess**2, _FEWEST_SCENES / before.scenes))
-        wider = f", or --max-drop {math.ceil(100 * allowed * excess) / 100:g} or more" * (
-            before.scenes >= _FEWEST_SCENES
-        )
         raise InputError(
             f"{len(names)} images ({before.scenes} independent) are too few for this gate to show a drop of "
-            f"{2 * allowed:g} reliably; the drop measured is {check.measured}. Use about {needed} images{wider}."
+            f"{2 * allowed:g} reliably; the drop measured is {check.measured}. Use about {needed} images."
         )
     return check
 

@@ -83,6 +83,12 @@ class Attack(ABC):
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         """Attack ``[3, H, W]`` images given in whole grey levels (0..255), each with at least one object."""
 
+    def perturb_from(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], changes: Sequence[Tensor]
+    ) -> list[Perturbation]:
+        """As ``perturb``, going on from earlier changes that are within the budget."""
+        raise InputError(f"{self.name} cannot go on from images made earlier")
+
     def __call__(self, victim: Victim, images: Images, targets: Sequence[Target]) -> list[Tensor]:
         """Adversarial versions of RGB ``[3, H, W]`` images in 0..1, rounded to 8 bits.
 
@@ -106,12 +112,17 @@ class Attack(ABC):
             levels = [_in_levels(image, self.unrounded) for image in images]
             objects = [_attackable(target, victim, image) for target, image in zip(targets, levels, strict=True)]
             rows = [row for row, each in enumerate(objects) if len(each)]
-            begun = levels if starts is None else [_in_levels(image, self.unrounded) for image in starts]
-            answers = self.perturb(victim, [begun[row] for row in rows], [objects[row] for row in rows]) if rows else []
+            given = victim, [levels[row] for row in rows], [objects[row] for row in rows]
+            if not rows:
+                answers = []
+            elif starts is None:
+                answers = self.perturb(*given)
+            else:
+                begun = [self.applied(levels[row], objects[row], starts[row] * 255 - levels[row]) for row in rows]
+                answers = self.perturb_from(*given, list(map(torch.sub, begun, given[1])))
             found = dict(zip(rows, answers, strict=True))
             for row, answer in found.items():
-                change = answer.change if starts is None else begun[row] - levels[row] + answer.change
-                levels[row] = self.applied(levels[row], objects[row], change)
+                levels[row] = self.applied(levels[row], objects[row], answer.change)
             results = [from_bytes(image) for image in levels]
         if not all(answer.change.isfinite().all() for answer in answers):
             raise AttackError(f"the {self.name} attack produced a perturbation that is not finite")

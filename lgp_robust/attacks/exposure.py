@@ -45,7 +45,7 @@ class Exposure:
         owners, rows, _ = found.box_type.overlaps(objects.boxes, found.best_boxes, above=_NEARBY_IOU)
         near, labels = found[rows], objects.labels[owners]
         own = near.log_scores.gather(1, labels[:, None])[:, 0]
-        log_odds = _log_odds(own)
+        log_odds = _log_odds(own, near)
         named = log_odds - math.log(victim.min_score / (1 - victim.min_score))
         if victim.best_class_only and near.class_count > 1:
             named = named.minimum(own - near.log_scores.scatter(1, labels[:, None], -math.inf).amax(1))
@@ -53,7 +53,7 @@ class Exposure:
             owners,
             near.box_type.iou(near.boxes_of(labels), objects.boxes[owners]) - _SAFE_IOU,
             named + _SAFE_LOGIT,
-            _log_odds(near.log_scores.amax(1)) + _SAFE_LOGIT,
+            _log_odds(near.log_scores.amax(1), near) + _SAFE_LOGIT,
             log_odds,
             len(objects),
         )
@@ -70,6 +70,6 @@ class Exposure:
         return sum(max_per_group(self.owners, each, self.object_count, empty=0) for each in (hits, boxes))  # type: ignore[return-value]
 
 
-def _log_odds(logs: Tensor) -> Tensor:
-    """Near certainty the second term is held still, where its gradient would be all rounding error."""
-    return logs - (-logs.expm1()).clamp(min=1e-6).log()
+def _log_odds(logs: Tensor, found: Candidates) -> Tensor:
+    """Near certainty the second term is held still, where a softmax's gradient would be all rounding error."""
+    return logs - (-logs.expm1()).clamp(min=1e-6 if found.activation == "softmax" else 1e-30).log()

@@ -67,6 +67,10 @@ class Search(ABC):
         """The present image as the victim takes it."""
         return self.visible(self.change).add(self.clean).div_(255)
 
+    def begin_at(self, change: Tensor) -> None:
+        """Before the first pass, start from this change. A search that keeps its own copy sets that too."""
+        self.change = change
+
     def visible(self, change: Tensor) -> Tensor:
         """A change as it reaches the detector."""
         return change if self.unrounded else change.round()
@@ -86,12 +90,12 @@ class Search(ABC):
     def expose(self, found: Candidates) -> tuple[Exposure, Tensor]:
         """Measure and remember the present change. Returns its exposure, and which objects are still shown.
 
-        A crowd can fill the pool, so nothing passes for success until the pool holds all that could be reported.
+        A crowd can fill the pool, so no change passes for free of hits until the pool holds all that could be reported.
         """
         while True:
             exposure = Exposure.of(self.pool(found), self.objects, self.victim)
             visibility = exposure.visibility()
-            if visibility.any() or self._pool_size >= (found.best_scores >= self.victim.min_score).sum():
+            if exposure.hits.any() or self._pool_size >= (found.best_scores >= self.victim.min_score).sum():
                 self._remember(visibility)
                 return exposure, visibility > 0
             self._pool_size *= 4
@@ -104,6 +108,11 @@ class Search(ABC):
             if self._best is None or merit < self._best[0]:
                 self._best = merit, self.change
         self._history.append(self._best[0][0])
+
+    def settle(self) -> None:
+        """Make the present change the result, whatever came before."""
+        assert self._best is not None
+        self._best = self._best[0], self.change
 
     @property
     def improving(self) -> bool:
@@ -146,11 +155,22 @@ class GradientAttack(Attack):
         """Begin the attack on one image."""
 
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
+        return self._run(victim, [self.search(victim, *each) for each in zip(images, objects, strict=True)], objects)
+
+    def perturb_from(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], changes: Sequence[Tensor]
+    ) -> list[Perturbation]:
         searches = [self.search(victim, *each) for each in zip(images, objects, strict=True)]
-        regions = dict(zip(searches, map(self.allowed, images, objects), strict=True))
+        for search, change in zip(searches, changes, strict=True):
+            search.begin_at(change)
+        return self._run(victim, searches, objects)
+
+    def _run(self, victim: Victim, searches: list[Search], objects: Sequence[Objects]) -> list[Perturbation]:
+        regions = dict(zip(searches, map(self.allowed, (each.clean for each in searches), objects), strict=True))
         for search, allowed in regions.items():
             search.unrounded = self.unrounded
-            search.change = search.change if allowed is None else search.change * allowed
+            if allowed is not None:
+                search.begin_at(search.change * allowed)
         passes = QuickPasses(victim, searches[0].image).active if self.quick else nullcontext
         while active := [search for search in searches if not search.done]:
             with passes(), torch.enable_grad():

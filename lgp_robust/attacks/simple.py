@@ -22,6 +22,11 @@ class NoAttack(Attack):
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         return [Perturbation(torch.zeros_like(image)) for image in images]
 
+    def perturb_from(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], changes: Sequence[Tensor]
+    ) -> list[Perturbation]:
+        return [Perturbation(change) for change in changes]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(Attack):
@@ -35,6 +40,12 @@ class Noise(Attack):
             Perturbation(self._draw(image, self.allowed(image, each)))
             for image, each in zip(images, objects, strict=True)
         ]
+
+    def perturb_from(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], changes: Sequence[Tensor]
+    ) -> list[Perturbation]:
+        """A control owes nothing to an earlier attack."""
+        return self.perturb(victim, images, objects)
 
     def _draw(self, image: Tensor, allowed: Tensor | None) -> Tensor:
         assert self.bound is not None

@@ -48,10 +48,15 @@ class WorstCase(Attack):
 
     Called directly, it chooses image by image. ``evaluate`` also compares whole sets of images, so that the result
     is never above a member's, and reports the signs of masked gradients.
+
+    Attributes:
+        quick: As for its members.
     """
 
     name = "worst-case"
     needs_budget = True
+
+    quick: bool = True
 
     def members(self, victim: Victim) -> dict[str, Attack]:
         """Those that apply to the victim, in the order in which they run. A change here needs a new ``version``."""
@@ -62,17 +67,23 @@ class WorstCase(Attack):
         }
         if (half := self.bound.scaled(0.5)) != self.bound:
             members[HALF] = replace(members[FULL], budget=half)
-        members[CONTROL] = Noise(**shared)
+        members[CONTROL] = Noise(**{name: value for name, value in shared.items() if name != "quick"})
         return {label: member for label, member in members.items() if member.refusal(victim) is None}
 
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
         return [self._worst(victim, *each) for each in zip(images, objects, strict=True)]
 
-    def _worst(self, victim: Victim, image: Tensor, objects: Objects) -> Perturbation:
+    def perturb_from(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], changes: Sequence[Tensor]
+    ) -> list[Perturbation]:
+        return [self._worst(victim, *each) for each in zip(images, objects, changes, strict=True)]
+
+    def _worst(self, victim: Victim, image: Tensor, objects: Objects, start: Tensor | None = None) -> Perturbation:
         tried: list[tuple[Survival, Perturbation]] = []
         for label, member in self.members(victim).items():
             try:
-                (answer,) = member.perturb(victim, [image], [objects])
+                given = victim, [image], [objects]
+                (answer,) = member.perturb(*given) if start is None else member.perturb_from(*given, [start])
             except AttackError as error:
                 if str(error) != ZERO_GRADIENT:
                     raise

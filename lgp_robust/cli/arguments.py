@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, NoReturn, TypeVar, get_type_hints
 
@@ -11,7 +11,7 @@ import jsonargparse
 import yaml
 
 from lgp_robust.cli.configs import load_value, read_config
-from lgp_robust.cli.options import Inputs, flag
+from lgp_robust.cli.options import MODEL_OPTIONS, Inputs, flag
 from lgp_robust.errors import InputError
 
 T = TypeVar("T", bound=Inputs)
@@ -81,9 +81,17 @@ class _Converter(jsonargparse.ArgumentParser):
 
 
 def parse(
-    command: str, description: str, words: Sequence[str], kind: type[T], defaults: Mapping[str, str | None]
+    command: str,
+    description: str,
+    words: Sequence[str],
+    kind: type[T],
+    defaults: Mapping[str, str | None],
+    ignored: Container[str] = (),
 ) -> Request[T]:
-    """Read a command's arguments: the fields of ``kind``, and the groups in ``defaults``. Flags win over files."""
+    """Read a command's arguments: the fields of ``kind``, and the groups in ``defaults``. Flags win over files.
+
+    Files may also hold the ``ignored`` options, which are another command's.
+    """
     words, dotted = _split_dotted(words, list(defaults))
     given = vars(_flags(command, description, kind, defaults).parse_args(words))
     layers = [(f"config {name}: ", read_config(name)) for name in given.pop("config", [])]
@@ -92,9 +100,10 @@ def parse(
     budgets: list[str] = []
     groups = {name: Group((Choice(default),) if default else ()) for name, default in defaults.items()}
     for origin, layer in (*layers, ("", given | dotted)):
-        layer = {name.replace("-", "_"): value for name, value in layer.items()}
+        layer = {name: value for name, value in _with_underscores(layer).items() if name.split(".")[0] not in ignored}
         try:
             for name in groups:
+                groups[name] = _without(groups[name], layer.keys() & MODEL_OPTIONS)
                 own = {key.partition(".")[2]: layer.pop(key) for key in list(layer) if key.startswith(f"{name}.")}
                 groups[name] = _merged(groups[name], layer.pop(name, None), own)
             budgets = _listed(layer.pop("budget")) if "budget" in layer else budgets
@@ -181,6 +190,15 @@ def _merged(earlier: Group, value: Any, dotted: Mapping[str, Any]) -> Group:
     return Group(choices, options | dict(dotted))
 
 
+def _without(group: Group, names: Collection[str]) -> Group:
+    """A later --checkpoint, say, wins over one that an earlier file gave to the model itself."""
+
+    def rest(options: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in options.items() if name not in names}
+
+    return Group(tuple(replace(each, options=rest(each.options)) for each in group.choices), rest(group.options))
+
+
 def _choice(value: Any, label: object) -> Choice:
     options = _with_underscores(value) if isinstance(value, dict) else {"name": value}
     if len(names := _listed(options.pop("name", None))) != 1:
@@ -196,7 +214,7 @@ def _with_underscores(options: Mapping[Any, Any]) -> dict[str, Any]:
 def _listed(value: Any) -> list[str]:
     if value is None:
         return []
-    values = value if isinstance(value, list) else [value]
+    values = value if isinstance(value, list | tuple) else [value]
     if any(each is None or isinstance(each, bool | dict) for each in values):
         raise InputError(f"expected names, but YAML reads {value}; put words such as no, on and null in quotes")
     return [str(each) for each in values]

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback
 from lgp_robust.attacks import Attack, NoAttack
 from lgp_robust.attacks.aim import Aim
 from lgp_robust.callbacks import AttackCallback, ImageExport
+from lgp_robust.callbacks.independent import Independent
 from lgp_robust.callbacks.memory import ReleaseMemory
 from lgp_robust.callbacks.progress import ImageProgress
 from lgp_robust.callbacks.resume import Resume
@@ -32,6 +33,7 @@ class Bench:
     """Everything that can be wrong with the inputs is found on making one.
 
     Attributes:
+        victim: The ``detector``, behind JPEG compression where that is asked for.
         digests: Of each image's pixels and labels, by name.
         fingerprint: Of the detector.
     """
@@ -46,8 +48,8 @@ class Bench:
         victim = parts.build_victim(model, options, model_options)
         self.options = options
         self.dataset = dataset.for_model(victim.classes, victim.box_type, options.class_map)
-        victim = parts.tiled(victim, self.dataset, options)
-        self.victim = victim if options.jpeg is None else JpegVictim(victim, options.jpeg)
+        self.detector = parts.tiled(victim, self.dataset, options)
+        self.victim = self.detector if options.jpeg is None else JpegVictim(self.detector, options.jpeg)
         self.config = provenance.config(model, model_options, options)
         self.digests = {record.name: digest_of(pixels[record.name], record.objects) for record in self.dataset.records}
         self.fingerprint = provenance.fingerprint(self.victim, model_options)
@@ -84,7 +86,7 @@ class Bench:
         data = DetectionDataModule(
             self.dataset if names is None else self.dataset.named(names), self.options.batch_size
         )
-        callbacks: list[Callback] = [saved] if saved else []
+        callbacks: list[Callback] = [Independent(), *([saved] if saved else [])]
         if not (saved and attack == NoAttack(seed=attack.seed)):
             callbacks.append(AttackCallback(attack, aim=self.aim))
         paths: dict[str, Path] = {}

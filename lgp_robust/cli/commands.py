@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from lgp_robust.cli import folder
 from lgp_robust.cli.arguments import DEFAULT_ATTACK, DEFAULT_MODEL, Flags, Request, parse
-from lgp_robust.cli.options import Inputs, Options, TransferOptions
+from lgp_robust.cli.options import Inputs, Options, TransferOptions, flag
 from lgp_robust.cli.recipe import DEFAULT_TRAINING_ATTACK, Recipe
 from lgp_robust.errors import GateFailedError, InputError, LgpRobustError
 from lgp_robust.writing import write_text
@@ -60,19 +61,17 @@ def gate(words: Sequence[str]) -> None:
     parser = _parser(gate, "Exit status: 0 passed, 1 failed, 2 refused or any other error.")
     parser.add_argument("results", help="A results.json, or its folder.")
     parser.add_argument("--baseline", help="An earlier run with the same data, attack and budget.")
-    parser.add_argument("--max-drop", type=float, help="The largest allowed fall in attacked mAP50. Default: 0.05.")
-    parser.add_argument("--min-map50", type=float, help="A floor on attacked mAP50, in 0..1.")
-    parser.add_argument("--min-clean-map50", type=float, help="A floor on clean mAP50.")
+    parser.add_argument("--max-drop", help="The largest allowed fall in attacked mAP50. Default: 0.05.")
+    parser.add_argument("--min-map50", help="A floor on attacked mAP50, in 0..1.")
+    parser.add_argument("--min-clean-map50", help="A floor on clean mAP50.")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="Write JUnit XML.")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="Write a summary for a pull request.")
     limits = vars(parser.parse_args(words))
     from lgp_robust.analysis import formats
     from lgp_robust.analysis.gate import Gate, Verdict
 
-    results, files = (
-        limits.pop("results"),
-        {formats.junit: limits.pop("junit"), formats.markdown: limits.pop("markdown")},
-    )
+    results, baseline = limits.pop("results"), limits.pop("baseline")
+    files = {formats.junit: limits.pop("junit"), formats.markdown: limits.pop("markdown")}
 
     def publish(outcome: Verdict | Exception) -> None:
         for form, path in files.items():
@@ -80,7 +79,7 @@ def gate(words: Sequence[str]) -> None:
                 write_text(path, form(outcome))
 
     try:
-        verdict = Gate(**limits).judge(results)
+        verdict = Gate(baseline=baseline, **{name: _number(name, text) for name, text in limits.items()}).judge(results)
     except Exception as error:
         # An earlier pass must not be left in these files.
         publish(error)
@@ -113,7 +112,8 @@ def report(words: Sequence[str]) -> None:
 
 def check(words: Sequence[str]) -> None:
     """Test whether a model keeps the Victim contract, and say what is wrong if not."""
-    request = parse(*_named(check), words, Inputs, {"model": DEFAULT_MODEL})
+    others = {"attack", *(each.name for each in fields(Options))} - {each.name for each in fields(Inputs)}
+    request = parse(*_named(check), words, Inputs, {"model": DEFAULT_MODEL}, others)
     import torch
     from rich.console import Console
     from rich.text import Text
@@ -133,6 +133,13 @@ def check(words: Sequence[str]) -> None:
         console.print(Text.assemble(verdict, finding.clause, f": {finding.problem}" if finding.problem else ""))
     if broken := sum(finding.problem is not None for finding in findings):
         raise LgpRobustError(f"{broken} of {len(findings)} checks failed, so attack figures could not be trusted")
+
+
+def _number(name: str, text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        raise InputError(f"{flag(name)} is a mAP50 such as 0.05, not {text!r}") from None
 
 
 def _named(command: Callable[..., None]) -> tuple[str, str]:

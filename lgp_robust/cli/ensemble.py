@@ -8,6 +8,7 @@ from pathlib import Path
 from lgp_robust.attacks import WorstCase
 from lgp_robust.attacks.loop import ZERO_GRADIENT
 from lgp_robust.callbacks.saved import SavedImages
+from lgp_robust.cli import launch
 from lgp_robust.cli.bench import Bench
 from lgp_robust.cli.folder import IMAGES, is_main_process
 from lgp_robust.data import output_names
@@ -61,4 +62,6 @@ def score_worst_case(
         for name, label in worst.chosen.items():
             with whole(export / files[name]) as draft:
                 shutil.copyfile(work / label / IMAGES / files[name], draft)
+    # Another run may be about to read those images.
+    launch.barrier()
     return worst, failures

@@ -89,7 +89,9 @@ def run(bench: Bench, attack: Attack, out: Path | None, saved: Path | None = Non
     identity = provenance.identity(bench.fingerprint, attack, config, digests.values())
     if out is not None and folder.is_main_process():
         inputs = [record.path for each in (dataset, start and start.dataset) if each for record in each.records]
-        key = provenance.hashed(identity, digests, provenance.code(attack, *bench.victim.modules()))
+        key = provenance.hashed(
+            identity, digests, provenance.code(config["model"]["name"], attack, *bench.victim.modules())
+        )
         folder.prepare_evaluation(out, config, key, inputs)
 
     work = out and out / folder.UNFINISHED
@@ -101,7 +103,7 @@ def run(bench: Bench, attack: Attack, out: Path | None, saved: Path | None = Non
     else:
         worst, records = None, bench.score(attack, attack.name, None, start, export, work)
     results = replace(bench.scoring.results(records, attack), settings=config, identity=identity)
-    results = replace(results, notes=provenance.notes(bench.victim, dataset, attack, results))
+    results = replace(results, notes=provenance.notes(bench.detector, dataset, attack, results))
     if worst is not None:
         results = replace(results, members=worst.members, warnings=worst.warnings)
 

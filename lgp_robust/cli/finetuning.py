@@ -91,6 +91,10 @@ def _finetune(
     pixels = [{name: digest.hexdigest() for name, digest in each.verify().items()} for each in sets]
     if shared := set(pixels[0].values()) & {*pixels[1].values(), *pixels[2].values()}:
         raise InputError(f"{len(shared)} of the validation or test images are training images too")
+    if shared := set(pixels[1].values()) & set(pixels[2].values()):
+        raise InputError(
+            f"{len(shared)} of the test images are validation images too, on which the best round is chosen"
+        )
     victim = parts.build_victim(model, recipe, model_options)
     if not isinstance(victim, TrainableVictim):
         raise InputError(f"{type(victim).__name__} cannot be trained: it must be a TrainableVictim, with a loss")
@@ -105,38 +109,55 @@ def _finetune(
         labels = [provenance.labels(each) for each in (train, validation)]
         decisive = {name: value for name, value in config.items() if name not in _INCIDENTAL}
         key = provenance.hashed(
-            decisive, pixels, labels, provenance.fingerprint(victim, model_options), provenance.code(*attacks, victim)
+            decisive,
+            pixels,
+            labels,
+            provenance.fingerprint(victim, model_options),
+            provenance.code(model, *attacks, *victim.modules()),
         )
         folder.prepare(out, config, key, (*_MODELS, *_STAGES, _SUMMARY, folder.REPORT))
 
-    def tested(stage: str, checkpoint: Path | None) -> Results:
+    def tested(stage: str, saved: Path | None = None) -> Results:
         # The model is built and the images are chosen already.
         settled = {"checkpoint": None, "classes": None, "resize": "model", "limit": None, "count_difficult": False}
         bench = Bench(victim, {}, Options.within(recipe, **settled, batch_size=1, out=out), sets[2])
-        bench.config |= {name: config[name] for name in ("model", "classes", "resize")}
-        bench.config |= {"checkpoint": checkpoint and str(checkpoint.absolute())}
+        bench.config |= {name: config[name] for name in ("model", "checkpoint", "classes", "resize")}
+        # Held-out images are no data set that a config could name. training.json lists them.
+        bench.config |= {
+            "data": config["test_data"] or "HELD OUT",
+            "images": None,
+            "split": None,
+            "limit": recipe.val_limit,
+        }
+        if saved is not None and saved.is_dir():
+            bench.config |= {"model": {"name": f"hf:{saved.absolute()}"}, "checkpoint": None}
+        elif saved is not None:
+            bench.config |= {"checkpoint": str(saved.absolute())}
         results = evaluation.run(bench, judge, out / stage)
         if results.failures and main:
             raise IncompleteRunError(results)
         return results
 
-    before = tested("before", recipe.checkpoint)
+    before = tested("before")
     best = fitting.run(lambda line: console.print(Text(line)))
-    path = victim.save_weights(out) if main else out
-    warnings = list(best.warnings)
+    path = victim.save_weights(out) if main else out / _MODELS[0]
+    after = tested("after", path)
+    warnings = [*best.warnings, *after.warnings.values()]
     if best.best.clean < recipe.clean_floor * best.history[0].clean:
         warnings.append(
             f"no round kept {recipe.clean_floor:.0%} of the clean mAP50, so the most accurate one was saved"
         )
-    done = Finetuned(path, before, tested("after", path), best.history, warnings)
+    done = Finetuned(path, before, after, best.history, warnings)
     if main:
         _conclude(done, best.best, sets, out, console)
     return done
 
 
 def _protect(model: object, recipe: Recipe, out: Path) -> None:
-    sources = [recipe.checkpoint, Path(model.partition(":")[2]) if isinstance(model, str) else None]
-    for source in filter(None, sources):
+    # Where transformers and Ultralytics remember that a model object came from.
+    origins = [getattr(model, name, None) for name in ("name_or_path", "ckpt_path")]
+    sources = [recipe.checkpoint, model.partition(":")[2] if isinstance(model, str) else None, *origins]
+    for source in map(Path, filter(None, sources)):
         if source.exists() and any(source.resolve().is_relative_to((out / name).resolve()) for name in _MODELS):
             raise InputError(f"the starting weights, {source}, lie where this run would save; choose another --out")
 
@@ -146,16 +167,21 @@ def _data(recipe: Recipe) -> tuple[Dataset, Dataset, Dataset]:
     if recipe.data is None:
         raise InputError("fine-tuning needs labelled --data")
     train = read_dataset(recipe.data, images=recipe.images, split=recipe.split or _training_split(recipe.data))
-    if not train.labelled:
-        raise InputError(f"fine-tuning needs labels, and {recipe.data} has none")
+    _require_labels(train, recipe.data)
     if recipe.val_data or recipe.val_split:
         validation = read_dataset(recipe.val_data or recipe.data, split=recipe.val_split)
+        _require_labels(validation, recipe.val_data or recipe.data)
     else:
         train, validation = divided(train, recipe.hold_out)
     validation, test = (validation, read_dataset(recipe.test_data)) if recipe.test_data else divided(validation, 0.5)
     sets = train.limited(recipe.limit), validation.limited(recipe.val_limit), test.limited(recipe.val_limit)
     train, validation, test = (each.counting_difficult() if recipe.count_difficult else each for each in sets)
     return train, validation, test
+
+
+def _require_labels(dataset: Dataset, path: Path) -> None:
+    if not dataset.labelled:
+        raise InputError(f"fine-tuning needs labels, and {path} has none")
 
 
 def _training_split(data: Path) -> str | None:

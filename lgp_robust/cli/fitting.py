@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +29,7 @@ from lgp_robust.training.optimisation import Optimisation
 from lgp_robust.victims import TrainableVictim
 from lgp_robust.victims.checkpoint import write_checkpoint
 from lgp_robust.victims.quick import has_bfloat16
+from lgp_robust.victims.tiled import TiledVictim
 
 LOGS = "logs"
 _LOGGERS = {"csv": "lightning.pytorch.loggers.CSVLogger", "tensorboard": "lightning.pytorch.loggers.TensorBoardLogger"}
@@ -62,6 +64,9 @@ class Fitting:
             freeze_norms=recipe.freeze_norms,
             unfreeze_backbone=recipe.unfreeze_backbone,
         )
+        if recipe.crop is None and isinstance(scenes := parts.tiled(victim, train, recipe), TiledVictim):
+            # A scene is detected tile by tile, so that is the size to learn at.
+            recipe = replace(recipe, crop=scenes.tile)
         self.module = RobustnessModule(
             parts.tiled(victim, validation, recipe),
             threshold=recipe.threshold,

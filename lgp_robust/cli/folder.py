@@ -29,8 +29,8 @@ _OUT_VARIABLE = "LGP_ROBUST_RUN_FOLDER"
 
 
 def is_main_process() -> bool:
-    """torchrun sets the first variable, and Lightning, which runs the program again, the second."""
-    return os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0"
+    """Lightning runs the program again with LOCAL_RANK set. Outside torchrun, a RANK is some other scheduler's."""
+    return os.environ.get("RANK" if "TORCHELASTIC_RUN_ID" in os.environ else "LOCAL_RANK", "0") == "0"
 
 
 def prepare(out: Path, config: dict[str, Any], key: str, files: Sequence[str], folders: Sequence[str] = ()) -> None:
@@ -98,7 +98,7 @@ def claimed(out: Path | None, name: str, words: Sequence[str]) -> Iterator[Path]
 
     Without ``out``, it is the folder under runs/ that the same words left unfinished, or else a new one.
     """
-    command = hashlib.sha256(json.dumps(list(words)).encode()).hexdigest()
+    command = hashlib.sha256(json.dumps([name, *words]).encode()).hexdigest()
     if not is_main_process():
         if out is None and _OUT_VARIABLE not in os.environ:
             raise InputError("under torchrun, give --out a folder that all processes share")

@@ -2,10 +2,13 @@
 
 import logging
 import os
+import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 
+from lgp_robust.cli.folder import is_main_process
 from lgp_robust.errors import InputError
 from lgp_robust.victims import Victim
 
@@ -21,6 +25,26 @@ from lgp_robust.victims import Victim
 def check_devices(devices: int) -> None:
     if devices > (most := torch.cuda.device_count() or os.cpu_count() or 1):
         raise InputError(f"--devices is {devices}, but this machine has {most}")
+
+
+def barrier() -> None:
+    """Wait for the other processes, if there are any."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.barrier()
+
+
+@cache
+def _die_together() -> None:
+    """Lightning's workers outlive a main process that is killed or fails, and would go on writing to its folder."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(2)
+
+    if not is_main_process():
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def trainer(devices: int, plugins: Sequence[Any] = (), **options: Any) -> Trainer:
@@ -32,6 +56,8 @@ def trainer(devices: int, plugins: Sequence[Any] = (), **options: Any) -> Traine
     # In evaluation processes meet only at the end, where one may wait for hours. Batches without objects leave
     # some weights without a gradient.
     strategy = DDPStrategy(timeout=timedelta(days=7), find_unused_parameters=True) if devices * nodes > 1 else "auto"
+    if devices > 1 and not elastic:
+        _die_together()
     quiet: dict[str, Any] = dict.fromkeys(
         ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
     )

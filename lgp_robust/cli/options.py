@@ -6,6 +6,9 @@ from typing import Any, Literal, get_args
 
 from lgp_robust.errors import InputError
 
+# Those that each model in a list may have its own of.
+MODEL_OPTIONS = ("checkpoint", "classes", "resize", "trust_checkpoint")
+
 
 def option(default: Any, text: str, **flag: Any) -> Any:
     """A field with its help, and what argparse needs to know about its flag."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from lgp_robust.attacks import ATTACKS, Attack
 from lgp_robust.cli.arguments import Choice, Group, checked
-from lgp_robust.cli.options import Common, Inputs
+from lgp_robust.cli.options import MODEL_OPTIONS, Common, Inputs
 from lgp_robust.data import Dataset, demo_dataset, read_dataset
 from lgp_robust.data.tiling import OVERLAP, TILE
 from lgp_robust.errors import InputError
@@ -18,8 +18,6 @@ from lgp_robust.victims import Victim, load_victim
 from lgp_robust.victims.tiled import TiledVictim
 
 T = TypeVar("T", bound=Inputs)
-
-_MODEL_OPTIONS = ("checkpoint", "classes", "resize", "trust_checkpoint")
 
 
 def attack_class(name: str) -> type[Attack]:
@@ -84,13 +82,13 @@ def safe_name(label: str) -> str:
 
 def with_model(options: T, model: Choice) -> tuple[T, dict[str, Any]]:
     """The options with a model's own checkpoint, classes and the like in them, and those left for its adapter."""
-    own = {name: value for name, value in model.options.items() if name in _MODEL_OPTIONS}
+    own = {name: value for name, value in model.options.items() if name in MODEL_OPTIONS}
     rest = {name: value for name, value in model.options.items() if name not in own}
     return replace(options, **checked(type(options), own, "--model.")), rest
 
 
 def build_victim(model: object, options: Inputs, settings: Mapping[str, Any] | None = None) -> Victim:
-    return load_victim(model, **{name: getattr(options, name) for name in _MODEL_OPTIONS}, **settings or {})
+    return load_victim(model, **{name: getattr(options, name) for name in MODEL_OPTIONS}, **settings or {})
 
 
 def tiled(victim: Victim, dataset: Dataset, options: Common) -> Victim:

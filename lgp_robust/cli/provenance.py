@@ -1,6 +1,7 @@
 """What a result says about how it came to be: its settings, its identity, and notes for its reader."""
 
 import hashlib
+import inspect
 import json
 import sys
 import zlib
@@ -15,7 +16,7 @@ from lgp_robust.attacks import Attack
 from lgp_robust.cli.options import Common
 from lgp_robust.data import Dataset
 from lgp_robust.results import Results
-from lgp_robust.victims import Victim
+from lgp_robust.victims import Victim, custom
 from lgp_robust.victims.tiled import TiledVictim
 
 # Beside the weights, pixels, labels and attack, only these can move a figure.
@@ -67,12 +68,14 @@ def labels(dataset: Dataset) -> str:
     return digest.hexdigest()
 
 
-def code(*objects: object) -> str:
-    """A hash of this package's version and of the files that define these objects' classes.
+def code(spec: object, *objects: object) -> str:
+    """A hash of this package's version and of the files that define these objects' classes, or a spec's factory.
 
     A run does not go on from images that were made before its detector's or its attack's code was changed.
     """
     modules = {sys.modules.get(type(each).__module__) for each in objects}
+    if isinstance(spec, str) and spec.startswith("python:"):
+        modules.add(inspect.getmodule(custom.find(spec.removeprefix("python:"))))
     files = sorted({Path(file) for module in modules if (file := getattr(module, "__file__", None))})
     return hashed(metadata.version("lgp-robust"), [zlib.crc32(file.read_bytes()) for file in files if file.is_file()])
 

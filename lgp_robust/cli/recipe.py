@@ -38,7 +38,9 @@ class Recipe(Common):
         None, "Of the detector's trunk. Unset: bf16-mixed where the hardware has it, else 32."
     )
 
-    crop: int | None = option(None, "Train on squares of this side, mostly around objects. Unset: whole images.")
+    crop: int | None = option(
+        None, "Train on squares of this side, mostly around objects. Unset: whole images or tiles."
+    )
     turn: Literal["none", "quarter", "any"] | None = option(
         None, "Random rotation. Unset: any for crops with rotated boxes, quarter for other DOTA data, else none."
     )

@@ -47,6 +47,7 @@ def transfer(
                 series.skipped[row] = reason
             elif (earlier or not chain[1:]) and series.run(bench, attack, f"from-{row}", earlier)["complete"]:
                 images[row] = root / f"from-{row}" / folder.IMAGES
+        del bench
 
     cells: dict[str, dict[str, Run]] = {row: {} for row in images}
     scoring = replace(options, save_images=False, only_classes=None, only_objects=None)
@@ -54,6 +55,7 @@ def transfer(
         bench = bench_for(model, scoring)
         for row, saved in images.items():
             cells[row][column] = series.run(bench, NoAttack(), f"from-{row}/on-{column}", saved)
+        del bench
     if cells:
         matrix = Matrix(cells, series.skipped)
         print_matrix(matrix, series.console)

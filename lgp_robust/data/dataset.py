@@ -87,7 +87,7 @@ class Dataset:
         classes: The name of each label.
         notes: What the user should know about how the files were read.
         scored: The labels that the data covers. An object of another class may be there without a label.
-        ids: COCO's category id of each label, for result files.
+        ids: What the data calls each label in result files: COCO's category id, or DOTA's name.
     """
 
     format: str

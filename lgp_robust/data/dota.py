@@ -82,7 +82,7 @@ def read(path: Path, images: Path | None, split: str | None) -> Dataset:
         own = rows.get(stem, [])
         corners, difficult = [row.corners for row in own], [row.difficult for row in own]
         labelled.append(with_quadrilaterals(record, corners, [labels[row.name] for row in own], difficult))
-    return labelled_dataset(path, "dota", classes, ROTATED, labelled)
+    return replace(labelled_dataset(path, "dota", classes, ROTATED, labelled), ids=dict(enumerate(classes)))
 
 
 def _is_label(file: Path) -> bool:

@@ -65,7 +65,8 @@ def distortion(clean: Tensor, adversarial: Tensor, objects: Objects, rounded: bo
     squares = (adversarial - clean).square_()
     per_pixel = squares.sum(0).double()
     energy = float(per_pixel.sum())
-    if not energy:
+    # A GPU's division leaves an untouched, unrounded image off by a last digit.
+    if (largest := float(squares.max().sqrt())) < 1e-3:
         return Distortion()
     height, width = per_pixel.shape
     on_objects = objects.box_type.mask(objects.counted().boxes.to(clean.device), (height, width))
@@ -77,7 +78,7 @@ def distortion(clean: Tensor, adversarial: Tensor, objects: Objects, rounded: bo
         if side >= _PSNR_B_SIDE
         else None,
         iw_ssim=_iw_ssim(before, after) if side >= _IW_SSIM_SIDE else None,
-        linf=max(1, round(float(squares.max().sqrt()))),
+        linf=max(1, round(largest)),
         l2=math.sqrt(energy),
         energy_on_objects=float((per_pixel * on_objects).sum()) / energy,
         area_of_objects=float(on_objects.sum()) / on_objects.numel(),

@@ -48,7 +48,8 @@ def _save_dota(found: Mapping[str, Detections], dataset: Dataset, folder: Path) 
             numbers = " ".join(f"{value:.2f}" for value in box)
             lines[label].append(f"{PurePosixPath(name).with_suffix('')} {score:.8g} {numbers}\n")
     # A class's name is the user's text, so it is made safe as an image's is.
-    titles = {label: f"Task{2 - rotated}_{dataset.classes[label].replace('/', '_')}.txt" for label in dataset.scored}
+    names = {label: str(dataset.ids.get(label, dataset.classes[label])) for label in dataset.scored}
+    titles = {label: f"Task{2 - rotated}_{name.replace('/', '_')}.txt" for label, name in names.items()}
     files = output_names(titles.values())
     for label, title in titles.items():
         write_text(folder / files[title].with_suffix(".txt"), "".join(lines[label]))

@@ -26,6 +26,8 @@ class Optimisation:
 
     def prepare(self, victim: TrainableVictim) -> None:
         """Set the modes and flags for training. The framework's own come first."""
+        if not any(parameter.requires_grad for parameter in victim.parameters()):
+            victim.thaw()
         victim.train()
         for part in victim.backbone_parts():
             if self.unfreeze_backbone or not self.backbone_rate:

@@ -182,6 +182,10 @@ class TrainableVictim(Victim):
     def training_losses(self, images: Tensor, targets: Sequence[Objects]) -> Losses:
         """The losses for a stack in 0..1, given objects in the images' pixels, none of them ignored."""
 
+    def thaw(self) -> None:
+        """Let the weights learn again, in a model that was frozen whole for inference."""
+        self.requires_grad_(True)
+
     def backbone_parts(self) -> Sequence[nn.Module]:
         """What fine-tuning may train at another rate. By default, the first submodule named ``backbone``."""
         return [module for name, module in self.named_modules() if name.rpartition(".")[2] == "backbone"][:1]

@@ -21,7 +21,7 @@ def load(name: str, source: Source, /, **options: Any) -> Victim:
 
     It gets the options, and those fields of ``source`` that it has a parameter for.
     """
-    factory = _find(name)
+    factory = find(name)
     signature = inspect.signature(factory)
     asked = {
         field.name: getattr(source, field.name)
@@ -43,7 +43,7 @@ def load(name: str, source: Source, /, **options: Any) -> Victim:
     return loading.wrap(model, replace(source, checkpoint=None))
 
 
-def _find(name: str) -> Callable[..., object]:
+def find(name: str) -> Callable[..., object]:
     place, _, attribute = name.rpartition(":" if ":" in name else ".")
     is_file, is_module = place.endswith(".py"), all(part.isidentifier() for part in place.split("."))
     if name.endswith(".py") or not (is_file or is_module):

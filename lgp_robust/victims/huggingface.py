@@ -1,6 +1,7 @@
 """Query-based detectors from Hugging Face transformers, with softmax (DETR) or sigmoid (Deformable DETR) heads."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -72,7 +73,8 @@ class HuggingFaceVictim(TrainableVictim):
             }
             for objects in targets
         ]
-        outputs = self.model(**inputs, labels=labels)
+        with _without_collectives(self.model):
+            outputs = self.model(**inputs, labels=labels)
         # The total is a weighted sum whose weights live in each family's own code; its derivatives are those.
         terms = {name: term for name, term in outputs.loss_dict.items() if term.requires_grad}
         weights = (
@@ -98,7 +100,7 @@ class HuggingFaceVictim(TrainableVictim):
         return folder / "model"
 
     def configuration(self) -> object:
-        return self.processor.to_json_string()
+        return self.processor.to_json_string(), self.model.config.to_json_string()
 
     def trunk(self) -> Sequence[nn.Module]:
         base = self.model.base_model
@@ -138,6 +140,18 @@ class HuggingFaceVictim(TrainableVictim):
             return images * gain
         shrinks = size[0] < images.shape[2] or size[1] < images.shape[3]
         return F.interpolate(images * gain, size, mode="bilinear", antialias=shrinks)
+
+
+@contextmanager
+def _without_collectives(model: Any) -> Iterator[None]:
+    """Some families' losses all-reduce their box count, which hangs where processes make different numbers of calls."""
+    names = vars(sys.modules[model.loss_function.__module__])
+    own = {name: names[name] for name in ("_is_torch_distributed_initialized",) if name in names}
+    names.update(dict.fromkeys(own, lambda: False))
+    try:
+        yield
+    finally:
+        names.update(own)
 
 
 def _padded(images: Tensor, height: int, width: int) -> Tensor:

@@ -67,9 +67,7 @@ class QuickPasses:
 @contextmanager
 def autocast_in_trunk(victim: Victim, device: torch.device) -> Iterator[None]:
     """For training: confine an active autocast to the trunk, as box arithmetic and mmcv's operators need float32."""
-    if not (torch.is_autocast_enabled(device.type) and (trunk := victim.trunk())):
-        yield
-        return
+    trunk = victim.trunk() if torch.is_autocast_enabled(device.type) else ()
     dtype = torch.get_autocast_dtype(device.type)
     forwards: _Forwards = {
         part: partial(_in_trunk, partial(_channels_last, part.forward), device, dtype) for part in trunk

@@ -66,6 +66,16 @@ class TorchvisionVictim(TrainableVictim):
         )
         return Losses(classes, boxes, sum(terms.values(), images.new_zeros(())))
 
+    def configuration(self) -> object:
+        """Sizes, thresholds and anchors are plain attributes of the model's parts, and in no state dict."""
+        return self.score_threshold, [
+            (name, value)
+            for module in self.model.modules()
+            if type(module).__module__.startswith("torchvision.models.detection")
+            for name, value in vars(module).items()
+            if isinstance(value, int | float | tuple | list) and name not in ("training", "cell_anchors", "_has_warned")
+        ]
+
     def _detector(self) -> Any:
         # In training mode the transform would pick a size at random.
         native = {} if self.resizes else {"resize": lambda image, target=None: (image, target)}

@@ -138,6 +138,9 @@ class UltralyticsVictim(TrainableVictim):
             other = terms([each.detach() for each in features], not self.nms_free).sum()
         return Losses(classes, sum(shape, overlap), other)
 
+    def thaw(self) -> None:
+        _thaw(self.model)
+
     def backbone_parts(self) -> Sequence[nn.Module]:
         return list(self.model.model[: len(self.model.yaml["backbone"])])
 
@@ -221,9 +224,8 @@ def load(name: str, source: Source, **options: Any) -> UltralyticsVictim:
         raise InputError(f"{name} holds no model; pass bare weights as --checkpoint, beside their model's file")
     if isinstance(saved, dict) and saved.get("train_args"):
         model.args = saved["train_args"]
-    # Finished checkpoints are in half precision and frozen. DFL's weights are constants.
-    for key, parameter in model.float().eval().named_parameters():
-        parameter.requires_grad_(".dfl." not in key)
+    # Finished checkpoints are in half precision and frozen.
+    _thaw(model.float().eval())
     for module in model.modules():
         if isinstance(module, nn.Upsample):
             vars(module).setdefault("recompute_scale_factor", None)  # missing from old torch's pickles
@@ -252,6 +254,12 @@ def wrap(model: Any, source: Source, **options: Any) -> UltralyticsVictim:
     if len(classes) != head.nc:
         raise InputError(f"{len(classes)} classes were named, but the model has {head.nc}")
     return UltralyticsVictim(model, classes, source.resize == "model", Options(**options))
+
+
+def _thaw(model: nn.Module) -> None:
+    """DFL's weights are constants."""
+    for key, parameter in model.named_parameters():
+        parameter.requires_grad_(".dfl." not in key)
 
 
 def _heads_of(head: Any) -> list[bool]:
@@ -287,6 +295,8 @@ def _read(path: Path, source: Source) -> Any:
         np.dtypes.Float64DType,
         (PurePosixPath, "pathlib.PosixPath"),
         (PureWindowsPath, "pathlib.WindowsPath"),
+        PurePosixPath,
+        PureWindowsPath,
     ]
     for name in refused_names(path):
         if name.startswith(_PICKLED_MODULES):

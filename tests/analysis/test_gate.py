@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -80,6 +81,10 @@ def spoiled(change):
         (lambda run: run["settings"]["attack"].update(name="pgd"), "attack is"),
         (lambda run: run["settings"]["attack"].update(name="noise"), "says nothing"),
         (lambda run: run["settings"]["attack"].update(steps=1), "attack.steps is"),
+        (lambda run: run["settings"].update(saved="images"), "saved images is"),
+        (lambda run: run.update(control={"chosen": {"objects": 3}}), "objects aimed at is"),
+        (lambda run: run.update(labels="model"), "no labels"),
+        (lambda run: run["settings"]["attack"].update(name="worst-case"), "outside evaluate"),
         (lambda run: run.update(attack_version=7), "version is"),
         (lambda run: run["per_image"]["3.png"].update(digest="0"), "149 have the same pixels"),
         (lambda run: run["per_image"].pop("3.png"), "in its data"),
@@ -132,6 +137,7 @@ def test_the_command_gives_status_0_1_and_2_and_its_files_say_the_same(evaluate,
     assert gate("hard", "--baseline", tmp_path / "hard", "--min-map50", "0.9") == (0, "0", "0", "passed")
     assert gate("hard", "--baseline", tmp_path / "soft") == (2, "0", "1", "refused")
     assert gate("soft", "--min-map50", "0.1", "--min-clean-map50", "0.9") == (1, "1", "0", "failed")
+    assert gate("hard", "--min-map50", "5%") == (2, "0", "1", "refused")
     assert gate("absent", "--min-map50", "0.1") == (2, "0", "1", "refused")
     (tmp_path / "cut.json").write_bytes((tmp_path / "hard/results.json").read_bytes()[:-40])
     assert gate("cut.json", "--min-map50", "0.1") == (2, "0", "1", "refused")
@@ -216,10 +222,12 @@ def test_the_callback_judges_a_metric_or_our_module(toy_data):
 
     data = lgp_robust.DetectionDataModule(lgp_robust.read_dataset(toy_data).for_model(toy.CLASSES, toy.Toy().box_type))
     attack = AttackCallback(LGPFast(budget="linf:4"))
-    assert validate(Theirs(-6.0), loader())
+    module = Theirs(-8.0)
+    for bias in (-8, -6):
+        module.victim.body[0].bias.data.fill_(bias)
+        with pytest.raises(GateFailedError) if bias == -8 else nullcontext():
+            assert validate(module, loader())
     assert validate(RobustnessModule(toy.Biased(-6.0)), data, attack)
-    with pytest.raises(GateFailedError):
-        validate(Theirs(-8.0), loader())
     with pytest.raises(GateFailedError):
         validate(RobustnessModule(toy.Toy()), data, attack)
     with pytest.raises(InputError, match="says nothing"):

@@ -83,14 +83,16 @@ def test_only_the_seed_decides_the_random_numbers(bounded):
 @pytest.mark.parametrize("region", ["objects", "objects:0.5", "box:0,0,64,30"])
 def test_nothing_changes_outside_the_region(bounded, region):
     image, objects = scene(seed=1, count=6)
-    (adversarial,) = replace(bounded, region=region)(Proposing(), [image], [objects])
+    victim, seen = Proposing(), []
+    victim.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    (adversarial,) = replace(bounded, region=region)(victim, [image], [objects])
     allowed = torch.zeros(48, 64, dtype=torch.bool)
     inset = {"objects": 0, "objects:0.5": 4}.get(region)
     for x1, y1, x2, y2 in (
         [[0, 0, 64, 30]] if inset is None else objects.boxes.long() + torch.tensor([1, 1, -1, -1]) * inset
     ):
         allowed[y1:y2, x1:x2] = True
-    changed = (adversarial != image).any(0)
+    changed = (torch.cat([adversarial[None], *seen]) != image).any(1).any(0)
     assert changed[allowed].any()
     assert not changed[~allowed].any()
 
@@ -104,8 +106,10 @@ def test_unrounded_images_keep_the_budget(bounded):
 
 def test_a_budget_covers_an_earlier_attacks_change_too(bounded):
     image, objects = scene()
-    (outcome,) = bounded.run(Proposing(), [image], [objects], starts=[image + 3 / 255])
-    assert ((outcome.image - image).abs() * 255).round().max() == 3
+    victim, seen = Proposing(), []
+    victim.register_forward_pre_hook(lambda _, given: seen.append(((given[0] - image).abs() * 255).round().max()))
+    (outcome,) = bounded.run(victim, [image], [objects], starts=[image + 9 / 255])
+    assert ((outcome.image - image).abs() * 255).round().max() == max(seen, default=3) == 3
 
 
 @pytest.mark.parametrize("region", ["object", "objects:0", "objects:1,2", "box:1,2,3", "box:5,0,1,9", "box:a,b,c,d"])

@@ -32,6 +32,18 @@ def test_steps_grow_as_far_as_a_robust_detector_needs():
     assert outcome.cost.passes < 24
 
 
+@pytest.mark.parametrize(("settings", "boxed"), [({}, 1), ({"tolerance": 0}, 0), ({"budget": "linf:40"}, 0)])
+def test_a_last_wrong_class_box_may_stay_but_never_a_hit_or_under_a_budget(settings, boxed):
+    image, objects = scene(count=8)
+    x1, y1, x2, y2 = objects.boxes[0].long()
+    image[(objects.labels[0] + 1) % 3, y1:y2, x1:x2] += 55 / 255
+    (adversarial,) = LGPFast(steps=6, overtime=8, **settings)(Toy(), [image], [objects])
+    (found,) = Toy().detect([adversarial])
+    rows, owners, _ = objects.box_type.overlaps(found.boxes, objects.boxes, above=0.5)
+    assert (found.labels[rows] != objects.labels[owners]).all()
+    assert len(found.confident(0.5)) == boxed
+
+
 def test_each_image_stops_when_its_own_objects_are_hidden():
     (faint, objects), (strong, _) = scene(), scene()
     faint = torch.lerp(faint, faint.amin(0).expand_as(faint), 0.5)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
@@ -50,6 +51,25 @@ def test_flags_win_over_the_config_and_options_stay_with_their_attack(evaluate, 
         settings["batch_size"],
     ) == (2, 0.5, "linf:2", 2)
     assert evaluate("--config", str(config), "--attack", "noise")["settings"]["attack"] == {"name": "noise"}
+
+
+def test_a_checkpoint_flag_wins_over_the_models_own_in_a_file(evaluate, tmp_path):
+    for name, bias in (("old", -8), ("new", -30)):
+        torch.save(toy.Biased(bias).state_dict(), tmp_path / f"{name}.pth")
+    (config := tmp_path / "mine.yaml").write_text(
+        f"model: {{name: python:tests.toy.saved, checkpoint: {tmp_path}/old.pth}}"
+    )
+    words = "--config", config, "--model", "python:tests.toy.saved", "--attack", "none"
+    assert evaluate(*words, "--checkpoint", tmp_path / "new.pth")["clean"]["map50"] == 0
+
+
+def test_a_schedulers_rank_does_not_silence_the_run(evaluate, monkeypatch):
+    monkeypatch.setenv("RANK", "3")
+    assert evaluate("--attack", "none")["images"] == 5
+
+
+def test_classes_may_be_a_tuple(toy_data):
+    assert lgp_robust.evaluate(toy.Toy(), toy_data, "lgp-fast", only_classes=("red", "blue")).control.others.hidden == 0
 
 
 def test_identity_follows_what_is_measured_and_not_where_or_how(evaluate, toy_data, tmp_path):
@@ -222,7 +242,7 @@ def test_attack_help_lists_options_and_defaults(capsys):
 
 
 def test_check_passes_a_sound_victim_and_names_a_fault(toy_data, capsys, monkeypatch):
-    words = ["check", "--model", MODEL, "--data", str(toy_data)]
+    words = ["check", "--config", "paper-10-steps", "--model", MODEL, "--data", str(toy_data)]
     assert main(words) == 0
     forward = toy.Toy.forward
     monkeypatch.setattr(toy.Toy, "forward", lambda self, images: forward(self, images.detach()))

@@ -186,10 +186,12 @@ def test_the_starting_weights_and_an_earlier_result_are_never_overwritten(finetu
         (["--logger", "paper"], "--logger is"),
         (["--learning-rat", "1"], "--learning-rat"),
         (["--val-data", "{data}"], "are training images too"),
+        (["--val-data", "{other}", "--test-data", "{other}"], "are validation images too"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(finetune, data, tmp_path, capsys, words, cause):
-    finetune(*(word.format(data=data) for word in words), status=2)
+    other = toy.write_coco(tmp_path / "other", {"a.png": toy.scene(99)})
+    finetune(*(word.format(data=data, other=other) for word in words), status=2)
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 

@@ -64,6 +64,19 @@ def test_every_architecture_trains_its_backbone_in_mixed_precision(name, tmp_pat
     assert all(parameter.isfinite().all() for parameter in victim.parameters())
 
 
+@pytest.mark.skipif("ultralytics-yolov8" not in MODELS, reason="needs Ultralytics")
+def test_a_yolo_that_was_frozen_for_inference_learns_in_its_head_too(tmp_path):
+    victim = MODELS["ultralytics-yolov8"](tmp_path, CLASSES, "model").victim.requires_grad_(False)
+    train(victim)
+    assert [
+        name
+        for name, each in victim.model.model[-1].named_parameters()
+        if not each.requires_grad and ".bn." not in name
+    ] == ["dfl.conv.weight"]
+    again = lgp_robust.load_victim(f"ultralytics:{victim.save_weights(tmp_path)}")
+    torch.testing.assert_close(again.state_dict(), victim.state_dict(), rtol=0, atol=0)
+
+
 def test_saved_weights_load_in_the_bare_frameworks(tmp_path):
     names = ["hf-detr", "torchvision-fcos", "mmdet-atss", "mmrotate-oriented-rcnn", "ultralytics-yolo11-obb"]
     words, victims = [], {}

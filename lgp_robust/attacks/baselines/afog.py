@@ -40,6 +40,9 @@ class _Attentive(SignSearch):
         super().__init__(settings, victim, clean, objects)
         self.noise, self.attention = self.change, torch.ones_like(clean)
 
+    def begin_at(self, change: Tensor) -> None:
+        self.change, self.noise = change, change.clone()
+
     def moved_along(self, gradient: Tensor) -> Tensor:
         for_map, for_noise = gradient * self.noise, gradient * self.attention
         spread, mean = torch.std_mean(for_map)

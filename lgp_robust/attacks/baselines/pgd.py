@@ -1,7 +1,7 @@
 """PGD (Madry et al.) on a framework's own training losses."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -60,8 +60,20 @@ class MTD(PGD):
     name = "mtd"
 
     def perturb(self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects]) -> list[Perturbation]:
-        shared = {field.name: getattr(self, field.name) for field in fields(self)}
-        rivals = [kind(**shared).perturb(victim, images, objects) for kind in (PGDClass, PGDBox)]
+        return self._worse(victim, images, objects, [each.perturb(victim, images, objects) for each in self._rivals()])
+
+    def perturb_from(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], changes: Sequence[Tensor]
+    ) -> list[Perturbation]:
+        rivals = [each.perturb_from(victim, images, objects, changes) for each in self._rivals()]
+        return self._worse(victim, images, objects, rivals)
+
+    def _rivals(self) -> list[PGD]:
+        return [kind(**self.settings()) for kind in (PGDClass, PGDBox)]
+
+    def _worse(
+        self, victim: Victim, images: Sequence[Tensor], objects: Sequence[Objects], rivals: list[list[Perturbation]]
+    ) -> list[Perturbation]:
         answers = []
         for image, each, *pair in zip(images, objects, *rivals, strict=True):
             attacked = [self.applied(image, each, answer.change) / 255 for answer in pair]

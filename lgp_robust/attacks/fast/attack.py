@@ -93,12 +93,11 @@ class _FastSearch(Search):
         exposure, self.shown = self.expose(found)
         if self.passes == 1:
             self.targets = int((exposure.overlap > 0).sum())
+        if not self.succeeded and self._near_enough(exposure):
+            self.settle()
+            return None
         # A step needs a later pass to show its worth, unless it is the only one.
-        if (
-            self.succeeded
-            or self._near_enough(exposure)
-            or self.passes >= max(2, self.settings.steps * self.settings.overtime)
-        ):
+        if self.succeeded or self.passes >= max(2, self.settings.steps * self.settings.overtime):
             return None
         loss, self.to_go = hiding_loss(exposure, self.settings.overlap_weight)
         return loss

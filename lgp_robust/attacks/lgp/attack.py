@@ -157,6 +157,10 @@ class _LGPSearch(Search):
         # The boxes and owners of the original targets; None asks for a new assignment.
         self.originals: tuple[Tensor, Tensor] | None = None
 
+    def begin_at(self, change: Tensor) -> None:
+        super().begin_at(change)
+        torch.div(change, _UNIT, out=self.perturbation)
+
     def loss(self, found: Candidates) -> Tensor | None:
         self.steps += 1
         if self.proposals is None:

@@ -62,4 +62,6 @@ def _adapt(model: Any, settings: Any, source: Source, saved_classes: Sequence[st
     if hasattr(getattr(model, "rpn_head", None), "init_proposal_features"):
         family = SparseVictim
     classes = source.classes or saved_classes or config.dataset_classes(settings)
-    return family(model, Pipeline(config.pipeline_steps(settings), source.resize), classes)
+    victim = family(model, Pipeline(config.pipeline_steps(settings), source.resize), classes)
+    victim.architecture = settings.get("model")
+    return victim

@@ -54,6 +54,8 @@ class OpenMMLabVictim(TrainableVictim):
         super().__init__(classes, _box_type(head), cap if cap > 0 else None, pipeline.resizes)
         self.model: Any = model
         self.pipeline = pipeline
+        # The config that the model was built from: anchors, coders and normalisation are in no state dict.
+        self.architecture: object = None
         if threshold := limits.get("rcnn", limits).get("score_thr"):
             # These heads apply the threshold before their quality factor, so lower final scores get through.
             factor_follows = hasattr(head, "loss_centerness") or type(head).__name__ == "SABLHead"
@@ -94,7 +96,7 @@ class OpenMMLabVictim(TrainableVictim):
         return write_checkpoint(folder / "model.pth", {"state_dict": self.model.state_dict(), "meta": meta})
 
     def configuration(self) -> object:
-        return self.model.test_cfg, self.pipeline
+        return self.model.test_cfg, self.pipeline, self.architecture
 
     def trunk(self) -> Sequence[nn.Module]:
         parts = [getattr(self.model, name, None) for name in ("backbone", "neck", "encoder")]
