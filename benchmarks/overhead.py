@@ -1,6 +1,6 @@
 """The time and memory that go to anything but the detector.
 
-python -m benchmarks.overhead [step] [run] [memory] [metrics]
+python -m benchmarks.overhead [step] [run] [memory] [metrics] [reading]
 """
 
 import json
@@ -24,6 +24,9 @@ from lgp_robust.data import read_dataset
 from lgp_robust.metrics import Blinding, MeanAveragePrecision
 from lgp_robust.structures import Detections, Objects, from_bytes
 from lgp_robust.victims import Victim
+
+# In KiB. Linux's own record of the peak: getrusage would report this parent's, which a child inherits.
+PEAK = 'open("/proc/self/status").read().split("VmHWM:")[1].split()[0]'
 
 
 class Stopwatch:
@@ -128,10 +131,7 @@ def run() -> None:
 
 
 def memory() -> None:
-    # Linux's own record of the peak: getrusage would report this parent's, which a child inherits.
-    program = (
-        "from lgp_robust.cli import main; main(); print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
+    program = f"from lgp_robust.cli import main; main(); print({PEAK})"
     for count in (16, 160):
         with tempfile.TemporaryDirectory() as out:
             words = f"evaluate --attack lgp --attack.steps 1 --resize none --limit {count} --save-images"
@@ -167,8 +167,30 @@ def metrics() -> None:
     print(f"5,000 images, clean and attacked detections: {time.perf_counter() - start:.1f} s")
 
 
+def reading() -> None:
+    """COCO train2017's size: 118,287 images, and 860,001 objects with outlines."""
+    program = (
+        "import sys, time; from lgp_robust.data import read_dataset; start = time.perf_counter();"
+        "data = read_dataset(sys.argv[1]); data.limited(100).for_model(data.classes, data.box_type);"
+        f"print(f'{{time.perf_counter() - start:.0f}} s, peak memory {{int({PEAK}) / 1024:.0f}} MiB')"
+    )
+    outline = ", ".join(f"{100 + 3.37 * place:.2f}" for place in range(56))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "0.jpg").touch()
+        images = [{"id": n, "file_name": f"{n}.jpg", "height": 480, "width": 640} for n in range(118_287)]
+        head = json.dumps({"images": images, "categories": [{"id": n, "name": f"class {n}"} for n in range(80)]})
+        objects = ",".join(
+            f'{{"segmentation": [[{outline}]], "area": 900.5, "iscrowd": 0, "image_id": {n % len(images)}, '
+            f'"bbox": [{n % 400}.5, 20.25, 40.5, 30.75], "category_id": {n % 80}, "id": {n}}}'
+            for n in range(860_001)
+        )
+        size = Path(folder, "labels.json").write_text(f'{head[:-1]}, "annotations": [{objects}]}}')
+        print(f"Reading {size >> 20} MiB of labels: ", end="", flush=True)
+        subprocess.run([sys.executable, "-c", program, f"{folder}/labels.json"], check=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (step, run, memory, metrics)}
+    parts = {part.__name__: part for part in (step, run, memory, metrics, reading)}
     if not set(sys.argv[1:]) <= parts.keys():
         raise SystemExit(__doc__)
     print(common.hardware())

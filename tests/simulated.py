@@ -4,7 +4,9 @@ import json
 
 import numpy as np
 
+from lgp_robust.analysis.gate import Gate
 from lgp_robust.analysis.stored import Run
+from lgp_robust.errors import InputError
 
 
 def world(seed, images=150, classes=5):
@@ -55,3 +57,12 @@ class Simulated:
     @property
     def run(self):
         return Run.read(self)
+
+
+def outcome(seed, strength, images=150):
+    """Whether a run passes against an independent baseline on the same images; None where the gate refuses."""
+    scenes = world(seed, images)
+    try:
+        return Gate(baseline=Simulated(scenes, 2 * seed)).judge(Simulated(scenes, 2 * seed + 1, strength)).passed
+    except InputError:
+        return None

@@ -113,8 +113,12 @@ class HuggingFaceVictim(TrainableVictim):
         """The model's arguments, and the frame in the images' pixels that its 0..1 boxes refer to."""
         pixels = to_bytes(images) if images.is_floating_point() else images
         # On a GPU the processor would resize in floats, and differ by a level from what it gives for a file.
+        on_device = not self.resizes and getattr(self.processor, "backend", None) == "torchvision"
         encoded = self.processor(
-            images=list(pixels.cpu()), input_data_format="channels_first", return_tensors="pt", **self._overrides
+            images=list(pixels if on_device else pixels.cpu()),
+            input_data_format="channels_first",
+            return_tensors="pt",
+            **self._overrides,
         )
         values, mask = encoded["pixel_values"].to(images.device), encoded.get("pixel_mask")
         if (lost := remainder(images, pixels)) is not None:

@@ -18,20 +18,12 @@ from lgp_robust.analysis.resampling import rankings_of
 from lgp_robust.cli import main
 from lgp_robust.errors import GateFailedError, InputError
 from tests import toy
-from tests.simulated import Simulated, world
+from tests.simulated import Simulated, outcome, world
 
 RELEASED = Path(__file__).with_name("results-0.1.0.json")
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
-
-
-def outcome(seed, strength, images=150):
-    scenes = world(seed, images)
-    try:
-        return Gate(baseline=Simulated(scenes, 2 * seed)).judge(Simulated(scenes, 2 * seed + 1, strength)).passed
-    except InputError:
-        return None
 
 
 def test_an_unchanged_model_passes_and_twice_the_allowed_drop_is_caught():

@@ -64,14 +64,19 @@ class Pipeline:
     def __call__(self, images: Tensor) -> tuple[Tensor, dict[str, Any]]:
         """The inputs for ``[B, 3, H, W]`` images, 8-bit or in 0..1, and their meta information."""
         pixels = to_bytes(images) if images.is_floating_point() else images
-        arrays = pixels.flip(1).permute(0, 2, 3, 1).contiguous().cpu().numpy()
         size = tuple(images.shape[2:])
         meta = {"ori_shape": size, "img_shape": size, "scale_factor": (1.0, 1.0)}
+        lost = remainder(images, pixels)
+        smooth = None if lost is None else lost.flip(1) * 255
+        if not self._transforms:
+            # Nothing calls for OpenCV, so the images stay on their device.
+            real = pixels.flip(1).contiguous().float()
+            return real if smooth is None else real + smooth, meta
+
+        arrays = pixels.flip(1).permute(0, 2, 3, 1).contiguous().cpu().numpy()
         results: list[dict[str, Any]] = [
             {"img": array.astype(np.float32) if self._as_float else array, **meta} for array in arrays
         ]
-        lost = remainder(images, pixels)
-        smooth = None if lost is None else lost.flip(1) * 255
         for transform in self._transforms:
             results = [transform(result) for result in results]
             if smooth is not None:
