@@ -94,7 +94,9 @@ def _upgraded(content: Any, name: str) -> dict[str, Any]:
     if not isinstance(content, dict) or "schema_version" not in content:
         raise InputError(f"{name} is not the results file of a run")
     if content["schema_version"] != SCHEMA_VERSION:
-        raise InputError(f"{name} has schema version {content['schema_version']}; upgrade lgp-robust to read it")
+        raise InputError(
+            f"{name} has schema version {content['schema_version']!r}, not {SCHEMA_VERSION}; upgrade lgp-robust"
+        )
     if missing := sorted(_REQUIRED - content.keys()):
         raise InputError(f"{name} lacks {', '.join(missing)}")
     settings = _SETTINGS | content["settings"]

@@ -1,5 +1,6 @@
 """The ``lgp-robust`` command."""
 
+import io
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,6 +15,9 @@ _LESS_MEMORY = "lower --batch-size (in training, make up for it with --accumulat
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         dispatch(sys.argv[1:] if args is None else args)
     except GateFailedError:

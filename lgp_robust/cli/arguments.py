@@ -5,7 +5,8 @@ import difflib
 import inspect
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Generic, NoReturn, TypeVar, get_type_hints
+from types import NoneType
+from typing import Any, Generic, NoReturn, TypeVar, get_args, get_type_hints
 
 import jsonargparse
 import yaml
@@ -124,6 +125,8 @@ def checked(owner: type, values: Mapping[str, Any], prefix: str) -> dict[str, An
             close = difflib.get_close_matches(name, known, 1)
             hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}"
             raise InputError(f"there is no option {shown}. {hint}")
+        if value is None and known[name].default is not None and NoneType not in get_args(hints[name]):
+            raise InputError(f"{shown} needs a value")
         if value is not None and known[name].metadata.get("flag", {}).get("nargs") == "+":
             result[name] = _listed(value)
             continue

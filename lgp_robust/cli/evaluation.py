@@ -90,7 +90,7 @@ def run(bench: Bench, attack: Attack, out: Path | None, saved: Path | None = Non
     if out is not None and folder.is_main_process():
         inputs = [record.path for each in (dataset, start and start.dataset) if each for record in each.records]
         key = provenance.hashed(
-            identity, digests, provenance.code(config["model"]["name"], attack, *bench.victim.modules())
+            identity, digests, provenance.code(bench.config["model"]["name"], attack, *bench.victim.modules())
         )
         folder.prepare_evaluation(out, config, key, inputs)
 

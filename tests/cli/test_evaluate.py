@@ -53,6 +53,34 @@ def test_flags_win_over_the_config_and_options_stay_with_their_attack(evaluate, 
     assert evaluate("--config", str(config), "--attack", "noise")["settings"]["attack"] == {"name": "noise"}
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("treshold: 0.3", "there is no option --treshold. Did you mean threshold?"),
+        ("save_images:", "--save-images needs a value"),
+        ("limit: 2\nlimit: 3", "limit is given twice"),
+        ("attack:\n\tname: lgp", "line 2"),
+    ],
+)
+def test_a_mistake_in_a_config_names_the_file_and_the_cause(evaluate, tmp_path, capsys, text, cause):
+    (config := tmp_path / "my config.yaml").write_text(text)
+    evaluate("--config", config, status=2)
+    message = capsys.readouterr().err
+    assert "my config.yaml" in message
+    assert cause in message
+
+
+def test_a_config_may_hold_any_script_and_short_exponents(evaluate, tmp_path):
+    (config := tmp_path / "配置.yaml").write_text(
+        "model: {name: python:tests.toy.Biased, bias: -8e0}\nattack: {name: lgp, learning_rate: 5e-2, label: опыт}\n"
+        'budget: ["linf:1", "linf:4"]\n',
+        encoding="utf-16",
+    )
+    evaluate("--config", config, "--model", "python:tests.toy.Biased")
+    settings = json.loads((tmp_path / "out/опыт-linf4/results.json").read_text())["settings"]
+    assert (settings["attack"]["learning_rate"], settings["model"]["bias"]) == (0.05, -8)
+
+
 def test_a_checkpoint_flag_wins_over_the_models_own_in_a_file(evaluate, tmp_path):
     for name, bias in (("old", -8), ("new", -30)):
         torch.save(toy.Biased(bias).state_dict(), tmp_path / f"{name}.pth")
