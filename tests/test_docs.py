@@ -14,7 +14,7 @@ import yaml
 from torch.utils.data import DataLoader
 
 import lgp_robust
-from lgp_robust.cli import finetuning, main, parts
+from lgp_robust.cli import division, finetuning, main, parts
 from tests import toy
 from tests.running import ROOT
 from tests.zoo.torchvision import make_fcos
@@ -42,7 +42,7 @@ def stand_ins(tmp_path, monkeypatch):
     def data(path, **_):
         return read(train if "train" in str(path) else val)
 
-    for module in (parts, finetuning, lgp_robust):
+    for module in (parts, division, lgp_robust):
         monkeypatch.setattr(module, "read_dataset", data)
     monkeypatch.setattr(
         parts, "load_victim", lambda model, **_: model if isinstance(model, torch.nn.Module) else toy.Proposing()

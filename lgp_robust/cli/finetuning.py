@@ -12,13 +12,13 @@ from rich.text import Text
 
 from lgp_robust.analysis.stored import Run
 from lgp_robust.attacks import Attack, Budget
-from lgp_robust.cli import evaluation, folder, launch, parts, provenance
+from lgp_robust.cli import division, evaluation, folder, launch, parts, provenance
 from lgp_robust.cli.arguments import Choice, Group, Request
 from lgp_robust.cli.bench import Bench
 from lgp_robust.cli.fitting import Fitting
 from lgp_robust.cli.options import Options
 from lgp_robust.cli.recipe import DEFAULT_TRAINING_ATTACK, DEFAULT_TRAINING_BUDGET, SHORT_ATTACKS, Recipe
-from lgp_robust.data import Dataset, read_dataset
+from lgp_robust.data import Dataset
 from lgp_robust.errors import InputError
 from lgp_robust.module import IncompleteRunError
 from lgp_robust.report import comparison_page
@@ -26,7 +26,6 @@ from lgp_robust.report.comparison import Comparison
 from lgp_robust.report.terminal import print_remarks, print_table
 from lgp_robust.results import Results
 from lgp_robust.training.history import Round
-from lgp_robust.training.holdout import divided
 from lgp_robust.victims import TrainableVictim
 from lgp_robust.writing import write_text
 
@@ -87,14 +86,8 @@ def _finetune(
     console.quiet |= not main
     launch.check_devices(recipe.devices)
     _protect(model, recipe, out)
-    sets = _data(recipe)
-    pixels = [{name: digest.hexdigest() for name, digest in each.verify().items()} for each in sets]
-    if shared := set(pixels[0].values()) & {*pixels[1].values(), *pixels[2].values()}:
-        raise InputError(f"{len(shared)} of the validation or test images are training images too")
-    if shared := set(pixels[1].values()) & set(pixels[2].values()):
-        raise InputError(
-            f"{len(shared)} of the test images are validation images too, on which the best round is chosen"
-        )
+    sets = division.read_sets(recipe)
+    pixels = division.verified_apart(sets)
     victim = parts.build_victim(model, recipe, model_options)
     if not isinstance(victim, TrainableVictim):
         raise InputError(f"{type(victim).__name__} cannot be trained: it must be a TrainableVictim, with a loss")
@@ -160,34 +153,6 @@ def _protect(model: object, recipe: Recipe, out: Path) -> None:
     for source in map(Path, filter(None, sources)):
         if source.exists() and any(source.resolve().is_relative_to((out / name).resolve()) for name in _MODELS):
             raise InputError(f"the starting weights, {source}, lie where this run would save; choose another --out")
-
-
-def _data(recipe: Recipe) -> tuple[Dataset, Dataset, Dataset]:
-    """What to train on, what to choose the best round on, and what to report on."""
-    if recipe.data is None:
-        raise InputError("fine-tuning needs labelled --data")
-    train = read_dataset(recipe.data, images=recipe.images, split=recipe.split or _training_split(recipe.data))
-    _require_labels(train, recipe.data)
-    if recipe.val_data or recipe.val_split:
-        validation = read_dataset(recipe.val_data or recipe.data, split=recipe.val_split)
-        _require_labels(validation, recipe.val_data or recipe.data)
-    else:
-        train, validation = divided(train, recipe.hold_out)
-    validation, test = (validation, read_dataset(recipe.test_data)) if recipe.test_data else divided(validation, 0.5)
-    sets = train.limited(recipe.limit), validation.limited(recipe.val_limit), test.limited(recipe.val_limit)
-    train, validation, test = (each.counting_difficult() if recipe.count_difficult else each for each in sets)
-    return train, validation, test
-
-
-def _require_labels(dataset: Dataset, path: Path) -> None:
-    if not dataset.labelled:
-        raise InputError(f"fine-tuning needs labels, and {path} has none")
-
-
-def _training_split(data: Path) -> str | None:
-    """A YOLO data set would otherwise give its validation images."""
-    is_yolo = data.suffix.lower() in (".yaml", ".yml") or (data / "data.yaml").is_file()
-    return "train" if is_yolo else None
 
 
 def _conclude(done: Finetuned, best: Round, sets: Sequence[Dataset], out: Path, console: Console) -> None:

@@ -16,7 +16,7 @@ SHORT_ATTACKS: dict[str, dict[str, Any]] = {"lgp-fast": {"steps": 3, "overtime":
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Common):
-    """Those of ``finetune``, besides the model and the attacks. The defaults are the best recipe measured."""
+    """Those of ``finetune``, besides the model and the attacks."""
 
     val_data: Path | None = option(None, "What the best checkpoint is chosen on. Unset: a part held out of --data.")
     val_split: str | None = option(None, "Which part of --val-data, or of --data where that is not given.")
