@@ -11,8 +11,8 @@ from lgp_robust.analysis.stored import Run, Source
 from lgp_robust.errors import GateFailedError, InputError
 
 DEFAULT_MAX_DROP = 0.05
-# A drop must stand 1.645 errors clear of zero, and one of twice the allowance must do so 9 times in 10 (1.282 more).
-_LARGEST_ERROR = 2 / (1.645 + 1.282)
+# A drop must stand 1.96 errors clear of zero, and one of twice the allowance must do so 9 times in 10 (1.282 more).
+_LARGEST_ERROR = 2 / (1.96 + 1.282)
 # With fewer, a bootstrap has too little to draw from to know its own error.
 _FEWEST_SCENES = 10
 _SIMULATIONS = 5
@@ -29,7 +29,7 @@ class Check:
 
     @property
     def measured(self) -> str:
-        return f"{self.estimate.value:.3f} (90% interval {self.estimate.low:.3f} to {self.estimate.high:.3f})"
+        return f"{self.estimate.value:.3f} (95% interval {self.estimate.low:.3f} to {self.estimate.high:.3f})"
 
     def __str__(self) -> str:
         return f"{'pass' if self.passed else 'FAIL'}  {self.name} is {self.measured}; {self.limit}"

@@ -122,7 +122,7 @@ class Rankings:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure, with the standard error and the central 90% interval of its resamples."""
+    """A figure, with the standard error and the central 95% interval of its resamples."""
 
     value: float
     error: float
@@ -132,7 +132,7 @@ class Estimate:
     @classmethod
     def of(cls, value: float, resampled: Floats) -> Self:
         # Centred on the figure: a resample that lacks a rare class has another mean, which would shift percentiles.
-        low, high = value + np.quantile(resampled - resampled.mean(), [0.05, 0.95])
+        low, high = value + np.quantile(resampled - resampled.mean(), [0.025, 0.975])
         return cls(value, float(resampled.std()), float(low), float(high))
 
 

@@ -125,7 +125,7 @@ def test_the_command_gives_status_0_1_and_2_and_its_files_say_the_same(evaluate,
 
     capsys.readouterr()
     assert gate("soft/results.json", "--baseline", tmp_path / "hard") == (1, "1", "0", "failed")
-    assert "drop in attacked mAP50 is 1.000 (90% interval 1.000 to 1.000)" in capsys.readouterr().out
+    assert "drop in attacked mAP50 is 1.000 (95% interval 1.000 to 1.000)" in capsys.readouterr().out
     assert gate("hard", "--baseline", tmp_path / "hard", "--min-map50", "0.9") == (0, "0", "0", "passed")
     assert gate("hard", "--baseline", tmp_path / "soft") == (2, "0", "1", "refused")
     assert gate("soft", "--min-map50", "0.1", "--min-clean-map50", "0.9") == (1, "1", "0", "failed")

@@ -57,10 +57,10 @@ def test_tiles_are_grouped_by_scene():
     assert len(set(scenes)) == 5
 
 
-def test_the_interval_covers_the_true_figure_about_nine_times_in_ten():
+def test_the_interval_covers_the_true_figure_about_19_times_in_20():
     truth = rankings_of(Simulated(world(999, 6000), 0).run, "clean").map50()[0]
-    estimates = [map50_estimate(rankings_of(Simulated(world(seed, 80), seed).run, "clean")) for seed in range(60)]
-    assert 48 <= sum(each.low <= truth <= each.high for each in estimates) < 60
+    estimates = [map50_estimate(rankings_of(Simulated(world(seed, 80), seed).run, "clean")) for seed in range(100)]
+    assert 88 <= sum(each.low <= truth <= each.high for each in estimates) < 100
 
 
 def test_copies_of_a_tile_do_not_narrow_the_interval():
