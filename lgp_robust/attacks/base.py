@@ -16,7 +16,7 @@ from lgp_robust.attacks.region import Region
 from lgp_robust.errors import AttackError, InputError
 from lgp_robust.structures import Cost, Objects, Target, from_bytes, require_image, to_bytes
 from lgp_robust.victims import Victim
-from lgp_robust.victims.base import Images
+from lgp_robust.victims.base import Images, unrounded
 
 
 class Perturbation(NamedTuple):
@@ -107,7 +107,7 @@ class Attack(ABC):
         if len(images) != len(targets):
             raise InputError(f"got {len(images)} images and {len(targets)} targets")
         start = time.perf_counter()
-        with victim.evaluating(), _frozen(victim), torch.no_grad():
+        with victim.evaluating(), _frozen(victim), torch.no_grad(), unrounded(self.unrounded):
             # Both make new tensors, so that none comes from inference mode.
             levels = [_in_levels(image, self.unrounded) for image in images]
             objects = [_attackable(target, victim, image) for target, image in zip(targets, levels, strict=True)]
@@ -187,12 +187,12 @@ class Attack(ABC):
                 raise InputError(f"the {self.name} attack's {name} must be {rule}, not {value}")
 
 
-def _in_levels(image: Tensor, unrounded: bool) -> Tensor:
+def _in_levels(image: Tensor, as_it_is: bool) -> Tensor:
     require_image(image)
     low, high = image.aminmax()
     if not (low > -1e-3 and high < 1 + 1e-3):
         raise InputError(f"images must lie in 0..1, without normalisation, but one spans {low:.3g} to {high:.3g}")
-    return (image.detach().float() * 255).clamp_(0, 255) if unrounded else to_bytes(image.float()).float()
+    return (image.detach().float() * 255).clamp_(0, 255) if as_it_is else to_bytes(image.float()).float()
 
 
 def _attackable(target: Target, victim: Victim, image: Tensor) -> Objects:

@@ -183,7 +183,11 @@ class Dataset:
             records=tuple(_relabelled(record, table, box_type) for record in self.records),
             notes=tuple(notes),
             scored=tuple(sorted(set(labels.values())) if self.labelled else range(len(classes))),
-            ids={int(table[label]): id for label, id in reversed(list(self.ids.items())) if table[label] >= 0},
+            ids={
+                new: self.ids[old]
+                for old, new in reversed(list(enumerate(table.tolist())))
+                if new >= 0 and old in self.ids
+            },
         )
 
 

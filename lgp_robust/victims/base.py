@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -21,6 +22,7 @@ Resize = Literal["model", "none"]
 Images = Sequence[Tensor] | Tensor
 T = TypeVar("T")
 PROPOSALS_KEPT = 4000
+_UNROUNDED = ContextVar("unrounded", default=False)
 
 
 class Victim(nn.Module, ABC):
@@ -102,7 +104,7 @@ class Victim(nn.Module, ABC):
             raise InputError(
                 f"{type(self).__name__}'s infer takes only 8-bit images, so it cannot score unrounded ones"
             )
-        with self.evaluating(), torch.no_grad():
+        with self.evaluating(), torch.no_grad(), unrounded(not rounded):
             return per_size(images, lambda stack, _: self.infer(to_bytes(stack) if rounded else stack))
 
     @contextmanager
@@ -254,13 +256,21 @@ def straight_through(real: Tensor, smooth: Tensor) -> Tensor:
     return real + (smooth - smooth.detach())
 
 
-def remainder(images: Tensor, pixels: Tensor) -> Tensor | None:
-    """What rounding ``images`` to ``pixels`` took away, with the images' gradient; None where that is nothing.
+@contextmanager
+def unrounded(active: bool = True) -> Iterator[None]:
+    """Within it, the adapters whose frameworks preprocess in 8 bits see images as they are."""
+    token = _UNROUNDED.set(active)
+    try:
+        yield
+    finally:
+        _UNROUNDED.reset(token)
 
-    Added to a framework's 8-bit preprocessing through a linear imitation of it, it acts as ``straight_through``
-    does, and lets unrounded images be seen as they are.
+
+def remainder(images: Tensor, pixels: Tensor) -> Tensor | None:
+    """What to add, through a linear imitation of a framework's preprocessing, to its result for the 8-bit ``pixels``.
+
+    It has the images' gradient. Its value is zero, or within ``unrounded`` what rounding took away.
     """
-    if not images.is_floating_point():
-        return None
-    lost = images - from_bytes(pixels)
-    return lost if lost.requires_grad or lost.any() else None
+    if _UNROUNDED.get() and images.is_floating_point():
+        return images - from_bytes(pixels)
+    return images - images.detach() if images.requires_grad else None

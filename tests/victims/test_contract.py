@@ -10,6 +10,7 @@ from torchvision.transforms.functional import to_tensor
 
 from lgp_robust.attacks import ATTACKS
 from lgp_robust.boxes import HORIZONTAL
+from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import ProposingVictim, TrainableVictim, TwoStageVictim
 from lgp_robust.victims.check import check_victim
@@ -98,20 +99,23 @@ def test_the_first_stage_gives_the_proposals_that_the_detector_uses(resized, ima
 
 def test_an_unrounded_image_is_seen_as_it_is(resized, image):
     victim, between = resized.victim, (image + 0.4 / 255 * torch.randn_like(image).sign()).clamp(0, 1)
+    if not victim.takes_unrounded:
+        with pytest.raises(InputError, match="only 8-bit"):
+            victim.detect([image], rounded=False)
+        return
     (plain,), (same,) = victim.detect([image]), victim.detect([image], rounded=False)
     assert torch.equal(same.scores, plain.scores)
     assert torch.equal(victim.detect([between])[0].scores, plain.scores)
     assert victim.detect([between], rounded=False)[0].scores.tolist() != plain.scores.tolist()
 
 
-def test_pgd_raises_the_training_loss(resized, image):
+def test_pgd_steps_up_the_training_loss(resized, image):
     victim, objects = resized.victim, [objects_for(resized.victim)]
-    losses = []
-    for images in ([image], ATTACKS["pgd"](steps=2, step_size=1)(victim, [image], objects)):
-        torch.manual_seed(0)
-        with torch.no_grad():
-            losses.append(victim.loss(images, objects).total)
-    assert losses[1] > losses[0]
+    (adversarial,) = ATTACKS["pgd"](steps=1, quick=False)(victim, [image], objects)
+    with victim.evaluating():
+        (gradient,) = torch.autograd.grad(victim.loss([image.requires_grad_()], objects).total, image)
+    # Samplers draw other anchors and proposals on each call.
+    assert (gradient * (adversarial - image).sign()).sum() > 0.3 * gradient.abs().sum()
 
 
 def test_the_loss_trains(name, image, tmp_path_factory):

@@ -7,6 +7,7 @@ import transformers
 from PIL import Image
 
 import lgp_robust
+from lgp_robust.attacks.baselines import TOGVanishing
 from lgp_robust.errors import InputError
 from lgp_robust.victims import load_victim
 from tests.references import coco_precision, mean_of_present, xywh
@@ -82,3 +83,16 @@ def test_exported_images_give_the_reported_figure_in_bare_transformers(assets, t
     labels["images"] = [entry for entry in labels["images"] if entry["file_name"] in results.per_image]
     assert 0 < results.adversarial.map50 < results.clean.map50
     assert bare_map50(labels, tmp_path / "images", resize == "model") == pytest.approx(results.adversarial.map50)
+
+
+def test_an_unrounded_attack_shows_the_detector_its_unrounded_images(tmp_path):
+    victim, seen = MODELS["hf-detr"](tmp_path, ("a", "b"), "none").victim, []
+    victim.model.register_forward_pre_hook(lambda *given: seen.append(given[2]["pixel_values"]), with_kwargs=True)
+    image, target = (
+        torch.full((3, 64, 64), 128 / 255),
+        {"boxes": torch.tensor([[8, 8, 40, 40]]), "labels": torch.zeros(1)},
+    )
+    for unrounded in (False, True):
+        TOGVanishing(budget="linf:1", steps=1, quick=False, unrounded=unrounded)(victim, [image], [target])
+    assert len(seen[0].unique()) == 9
+    assert len(seen[1].unique()) > 1000

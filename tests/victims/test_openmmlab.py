@@ -146,8 +146,8 @@ def test_redet_follows_its_weights_in_either_mode(build, image):
 @pytest.mark.parametrize(
     ("name", "parts"),
     [
-        ("mmdet-detectors", {"Conv2d"}),
-        ("mmrotate-redet", {"Conv2d"}),
+        ("mmdet-detectors", {"Conv2d", "Linear"}),
+        ("mmrotate-redet", {"Conv2d", "Linear"}),
         ("mmdet-dino", {"ResNet", "ChannelMapper"}),
     ],
 )
