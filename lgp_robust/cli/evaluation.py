@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,7 +49,7 @@ def evaluate(
         **python_options(Options, options), data=None if isinstance(data, Dataset | None) else Path(data)
     )
     built, out = parts.build_attack(attack, settings), settings.out
-    with folder.locked(out) if out and folder.is_main_process() else nullcontext():
+    with folder.locked(out):
         results = run(Bench(model, {}, settings, data if isinstance(data, Dataset) else None), built, out)
         # Lightning kills the main process, which has the results to write, as soon as another exits with an error.
         if results.failures and folder.is_main_process():

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,7 +58,7 @@ def finetune(
     own = attack.bound if isinstance(attack, Attack) else None
     recipe = replace(recipe, budget=recipe.budget or str(own or DEFAULT_TRAINING_BUDGET))
     built = parts.build_attack(attack, recipe, SHORT_ATTACKS.get(attack) if isinstance(attack, str) else None)
-    with folder.locked(root) if folder.is_main_process() else nullcontext():
+    with folder.locked(root):
         return _finetune(model, {}, [built], recipe, root, Console(highlight=False, quiet=not recipe.progress))
 
 

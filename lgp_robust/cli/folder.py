@@ -115,8 +115,11 @@ def claimed(out: Path | None, name: str, words: Sequence[str]) -> Iterator[Path]
 
 
 @contextmanager
-def locked(root: Path) -> Iterator[None]:
-    """A folder that this makes is not left behind empty."""
+def locked(root: Path | None) -> Iterator[None]:
+    """The main process holds the folder, if there is one. A folder that this makes is not left behind empty."""
+    if root is None or not is_main_process():
+        yield
+        return
     new = not root.exists()
     lock = FileLock(root / _LOCK, blocking=False)
     with _writing(root):

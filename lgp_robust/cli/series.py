@@ -39,6 +39,10 @@ class Series:
         self.runs[label] = Run.read(results, label)
         return self.runs[label]
 
+    def require_runs(self) -> None:
+        if not self.runs:
+            raise InputError("no attack applies: " + "; ".join(f"{name}: {why}" for name, why in self.skipped.items()))
+
     def write_page(self, page: str) -> None:
         """A run that had the root to itself is set aside first."""
         if folder.is_main_process():
@@ -77,8 +81,7 @@ def evaluate_all(models: Mapping[str, Choice], attacks: Mapping[str, Attack], op
             run = series.run(bench, attack, label)
             if alone and run["images"]:
                 print_run(run, series.console)
-    if not series.runs:
-        raise InputError("no attack applies: " + "; ".join(f"{label}: {why}" for label, why in series.skipped.items()))
+    series.require_runs()
     if not alone:
         comparison = Comparison(list(series.runs.values()), series.skipped)
         print_comparison(comparison, series.console)

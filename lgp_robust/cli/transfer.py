@@ -56,14 +56,13 @@ def transfer(
         for row, saved in images.items():
             cells[row][column] = series.run(bench, NoAttack(), f"from-{row}/on-{column}", saved)
         del bench
+    series.require_runs()
     if cells:
         matrix = Matrix(cells, series.skipped)
         print_matrix(matrix, series.console)
         series.write_page(transfer_page(matrix))
         if folder.is_main_process():
             write_text(root / folder.TRANSFER, json.dumps(matrix.figures(), indent=2) + "\n")
-    elif not series.runs:
-        raise InputError("no attack applies: " + "; ".join(f"{row}: {why}" for row, why in series.skipped.items()))
     series.finish()
 
 

@@ -81,6 +81,10 @@ class Victim(nn.Module, ABC):
             for found in self(as_float(images))
         ]
 
+    def scores_unrounded(self) -> bool:
+        """Whether ``infer`` takes floating-point images, as the default one does."""
+        return self.takes_unrounded or type(self).infer is Victim.infer
+
     def trunk(self) -> Sequence[nn.Module]:
         """The costly submodules that are safe in channels-last memory and in bfloat16, for quicker gradients.
 
@@ -100,7 +104,7 @@ class Victim(nn.Module, ABC):
 
     def detect(self, images: Images, rounded: bool = True) -> list[Detections]:
         """Each image's final detections, as the detector gives them for that image saved as a file, or unrounded."""
-        if not (rounded or self.takes_unrounded or type(self).infer is Victim.infer):
+        if not (rounded or self.scores_unrounded()):
             raise InputError(
                 f"{type(self).__name__}'s infer takes only 8-bit images, so it cannot score unrounded ones"
             )

@@ -55,7 +55,7 @@ class TiledVictim(Victim):
             raise InputError(f"rows_per_tile must be at least 1, not {rows_per_tile}")
         self.victim = victim
         self.min_score, self.best_class_only = victim.min_score, victim.best_class_only
-        self.takes_unrounded = victim.takes_unrounded or type(victim).infer is Victim.infer
+        self.takes_unrounded = victim.scores_unrounded()
         self.tile = tile
         self.overlap = overlap
         self.whole_up_to = tile if whole_up_to is None else whole_up_to
