@@ -149,8 +149,10 @@ class AttackCallback(Callback):
             else zip(images, adversarial, strict=True)
         )
         for tensor, replacement in pairs:
-            self._borrowed.append((tensor, tensor.detach()))
-            tensor.data = replacement.to(tensor.dtype)
+            # Lightning loads evaluation batches in inference mode, and such a tensor can hold only its own kind.
+            with torch.inference_mode(tensor.is_inference()):
+                self._borrowed.append((tensor, tensor.detach()))
+                tensor.data = replacement.to(tensor.dtype, copy=True)
 
     def _give_back(self, *_: Any) -> None:
         while self._borrowed:

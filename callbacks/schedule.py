@@ -1,12 +1,9 @@
-"""How much of training is adversarial, and callbacks that depend on the batch's number."""
+"""How much of training is adversarial, batch by batch."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Trainer
 
 from lgp_robust.attacks import Budget
 from lgp_robust.errors import InputError
@@ -35,15 +32,3 @@ class Schedule:
 
     def budget(self, full: Budget, number: int) -> Budget:
         return full.scaled((number + 1) / self.warmup) if number < self.warmup else full
-
-
-class SeedBatches(Callback):
-    """Seeds dropout and the losses' samplers by the batch's number, which makes a resume exact."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed % 2**32
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        sequence = np.random.SeedSequence([self.seed, trainer.global_rank, batch_number(trainer, batch_idx)])
-        torch.manual_seed(seed := int(sequence.generate_state(1)[0]))
-        np.random.seed(seed)

@@ -4,6 +4,8 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from lgp_robust.collector import uncollected
+
 if TYPE_CHECKING:
     from lgp_robust.analysis.gate import Gate as Gate
     from lgp_robust.analysis.gate import assert_robust as assert_robust
@@ -57,4 +59,5 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with uncollected():
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

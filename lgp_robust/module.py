@@ -44,7 +44,8 @@ class RobustnessModule(LightningModule):
     """Scores a victim on clean and attacked images, and trains it on whatever the batch holds.
 
     It makes no adversarial images itself: ``AttackCallback`` swaps them in. After each validation or test epoch
-    the figures are in ``results``, and the main ones are logged, as ``val/adversarial/map50`` and so on.
+    the figures are in ``results``, and the main ones are logged, as ``val/adversarial/map50`` and so on. An epoch
+    without an attack logs only the clean ones.
 
     Args:
         victim: The detector.
@@ -123,9 +124,10 @@ class RobustnessModule(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self.scoreboard.reset()
+        self.scoreboard.attack = None
 
     def on_test_epoch_start(self) -> None:
-        self.scoreboard.reset()
+        self.on_validation_epoch_start()
 
     def on_validation_epoch_end(self) -> None:
         self._finish("val")
@@ -152,8 +154,11 @@ class RobustnessModule(LightningModule):
         self.results = results = self.scoreboard.summary()
         if results.failures:
             raise IncompleteRunError(results)
+        # Clean figures under the attacked ones' names would make the model look safe.
+        prefix = "" if self.scoreboard.attack is not None or results.quality.changed else "clean/"
+        figures = {f"{stage}/{name}": value for name, value in results.headline().items() if name.startswith(prefix)}
         # Every process has the same figures, so the mean that sync_dist takes changes nothing.
-        self.log_dict({f"{stage}/{name}": value for name, value in results.headline().items()}, sync_dist=True)
+        self.log_dict(figures, sync_dist=True)
 
 
 def labels_of(sample: Sample, victim: Victim, threshold: float) -> Objects:

@@ -16,7 +16,8 @@ from lgp_robust.attacks.region import Region
 from lgp_robust.errors import AttackError, InputError
 from lgp_robust.structures import Cost, Objects, Target, from_bytes, require_image, to_bytes
 from lgp_robust.victims import Victim
-from lgp_robust.victims.base import Images, unrounded
+from lgp_robust.victims.base import Images
+from lgp_robust.victims.rounding import unrounded
 
 
 class Perturbation(NamedTuple):

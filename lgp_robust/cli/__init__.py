@@ -1,5 +1,7 @@
 """The ``lgp-robust`` command."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -18,6 +20,8 @@ def main(args: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Otherwise Python spends a second at exit searching the libraries' objects for cycles.
+    atexit.register(gc.freeze)
     try:
         dispatch(sys.argv[1:] if args is None else args)
     except GateFailedError:

@@ -10,6 +10,7 @@ from lgp_robust.cli import folder
 from lgp_robust.cli.arguments import DEFAULT_ATTACK, DEFAULT_MODEL, Flags, Request, parse
 from lgp_robust.cli.options import Inputs, Options, TransferOptions, flag
 from lgp_robust.cli.recipe import DEFAULT_TRAINING_ATTACK, Recipe
+from lgp_robust.collector import uncollected
 from lgp_robust.errors import GateFailedError, InputError, LgpRobustError
 from lgp_robust.writing import write_text
 
@@ -21,10 +22,11 @@ def evaluate(words: Sequence[str]) -> None:
     request = parse(*_named(evaluate), words, Options, {"model": DEFAULT_MODEL, "attack": DEFAULT_ATTACK})
     if _described_attacks(request):
         return
-    from lgp_robust.cli import parts
+    with uncollected():
+        from lgp_robust.cli import parts
 
-    attacks = parts.build_attacks(request.groups["attack"], request.budgets, request.options)
-    from lgp_robust.cli.series import evaluate_all
+        attacks = parts.build_attacks(request.groups["attack"], request.budgets, request.options)
+        from lgp_robust.cli.series import evaluate_all
 
     with folder.claimed(request.options.out, next(iter(attacks.values())).name, words) as root:
         evaluate_all(parts.by_label(request.groups["model"].each()), attacks, request.options, root)
@@ -35,7 +37,8 @@ def finetune(words: Sequence[str]) -> None:
     request = parse(*_named(finetune), words, Recipe, {"model": DEFAULT_MODEL, "attack": DEFAULT_TRAINING_ATTACK})
     if _described_attacks(request):
         return
-    from lgp_robust.cli.finetuning import finetune_request
+    with uncollected():
+        from lgp_robust.cli.finetuning import finetune_request
 
     with folder.claimed(request.options.out, "finetune", words) as root:
         finetune_request(request, root)
@@ -48,8 +51,9 @@ def transfer(words: Sequence[str]) -> None:
     )
     if _described_attacks(request):
         return
-    from lgp_robust.cli import parts
-    from lgp_robust.cli.transfer import transfer as run
+    with uncollected():
+        from lgp_robust.cli import parts
+        from lgp_robust.cli.transfer import transfer as run
 
     attacks = parts.build_attacks(request.groups["attack"], request.budgets, request.options)
     with folder.claimed(request.options.out, "transfer", words) as root:
@@ -175,5 +179,9 @@ def dispatch(words: Sequence[str]) -> None:
         print("usage: lgp-robust COMMAND [--help] [OPTIONS]\n")
         for name, command in COMMANDS.items():
             print(f"  {name:10}{inspect.getdoc(command)}")
+    elif words and words[0] == "--version":
+        from importlib import metadata
+
+        print(f"lgp-robust {metadata.version('lgp-robust')}")
     else:
         raise InputError(f"the first argument must be a command: {', '.join(COMMANDS)}. See lgp-robust --help.")

@@ -15,6 +15,7 @@ from lgp_robust.cli import folder, parts, provenance
 from lgp_robust.cli.arguments import DEFAULT_ATTACK, checked
 from lgp_robust.cli.bench import Bench
 from lgp_robust.cli.ensemble import score_worst_case
+from lgp_robust.cli.notes import notes_on
 from lgp_robust.cli.options import Options
 from lgp_robust.data import Dataset
 from lgp_robust.errors import InputError
@@ -102,7 +103,7 @@ def run(bench: Bench, attack: Attack, out: Path | None, saved: Path | None = Non
     else:
         worst, records = None, bench.score(attack, attack.name, None, start, export, work)
     results = replace(bench.scoring.results(records, attack), settings=config, identity=identity)
-    results = replace(results, notes=provenance.notes(bench.detector, dataset, attack, results))
+    results = replace(results, notes=notes_on(bench.detector, dataset, attack, results))
     if worst is not None:
         results = replace(results, members=worst.members, warnings=worst.warnings)
 

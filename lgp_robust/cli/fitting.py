@@ -17,7 +17,8 @@ from lgp_robust.boxes import ROTATED
 from lgp_robust.callbacks import AttackCallback
 from lgp_robust.callbacks.best import KeepBest
 from lgp_robust.callbacks.replay import Replay
-from lgp_robust.callbacks.schedule import Schedule, SeedBatches
+from lgp_robust.callbacks.schedule import Schedule
+from lgp_robust.callbacks.seeding import SeedBatches
 from lgp_robust.cli import folder, launch, parts
 from lgp_robust.cli.recipe import Recipe
 from lgp_robust.data import Dataset

@@ -14,9 +14,10 @@ from typing import Any
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.strategies import DDPStrategy
 
+from lgp_robust.callbacks.termination import FailWhenTerminated
 from lgp_robust.cli.folder import is_main_process
 from lgp_robust.errors import InputError
 from lgp_robust.victims import Victim
@@ -47,7 +48,7 @@ def _die_together() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def trainer(devices: int, plugins: Sequence[Any] = (), **options: Any) -> Trainer:
+def trainer(devices: int, callbacks: Sequence[Callback], plugins: Sequence[Any] = (), **options: Any) -> Trainer:
     """Under torchrun, the numbers of devices and machines are torchrun's."""
     elastic, nodes = TorchElasticEnvironment.detect(), 1
     if elastic:
@@ -69,6 +70,7 @@ def trainer(devices: int, plugins: Sequence[Any] = (), **options: Any) -> Traine
         strategy=strategy,
         # Without this, a SLURM or MPI job around the run would be taken for its own cluster.
         plugins=[TorchElasticEnvironment() if elastic else LightningEnvironment(), *plugins],
+        callbacks=[*callbacks, FailWhenTerminated()],
         inference_mode=False,
         **quiet | options,
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lgp_robust.collector import uncollected
 from lgp_robust.data import coco, dota, yolo
 from lgp_robust.data.dataset import Dataset
 from lgp_robust.data.files import files_below, listing
@@ -37,6 +38,7 @@ _FORMATS = (
 )
 
 
+@uncollected()
 def read_dataset(path: str | Path, *, images: Path | None = None, split: str | None = None) -> Dataset:
     """Read labels and list images. No pixels are decoded: ``Dataset.verify`` does that.
 

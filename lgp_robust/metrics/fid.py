@@ -64,7 +64,9 @@ class Inception:
         self.network.eval().requires_grad_(False)
 
     def __call__(self, images: Tensor) -> Tensor:
-        features = self.network.to(images.device)(F.interpolate(images, (299, 299), mode="bilinear") * 2 - 1)
+        # Resizing can overshoot white by a last digit, which piq refuses.
+        resized = F.interpolate(images, (299, 299), mode="bilinear").clamp(0, 1)
+        features = self.network.to(images.device)(resized * 2 - 1)
         return torch.flatten(features[0] if self.weights == "piq" else features, 1)
 
 

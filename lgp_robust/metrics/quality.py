@@ -15,6 +15,9 @@ _LUMA = (0.299, 0.587, 0.114)
 # The least side, in pixels, that holds IW-SSIM's five scales, and that holds an edge of PSNR-B's 8 px blocks.
 _IW_SSIM_SIDE = 161
 _PSNR_B_SIDE = 9
+# piq takes 300 bytes a pixel, so an image with more pixels than this is measured in parts of at most that side.
+_IW_SSIM_PIXELS = 1 << 21
+_IW_SSIM_PART = 512
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,22 @@ def distortion(clean: Tensor, adversarial: Tensor, objects: Objects, rounded: bo
 
 
 def _iw_ssim(before: Tensor, after: Tensor) -> float | None:
+    if before.numel() <= _IW_SSIM_PIXELS:
+        return _whole_iw_ssim(before, after)
+    rows, columns = (math.ceil(side / _IW_SSIM_PART) for side in before.shape[2:])
+    parts = (
+        [part for strip in image.tensor_split(rows, 2) for part in strip.tensor_split(columns, 3)]
+        for image in (before, after)
+    )
+    return mean(map(_whole_iw_ssim, *parts))
+
+
+def _whole_iw_ssim(before: Tensor, after: Tensor) -> float | None:
     import piq  # slow to import, and not needed to attack
 
+    if before.is_cuda:
+        # cuDNN may convolve float32 with ten bits, too few for a variance.
+        before, after = before.double(), after.double()
     try:
         return _finite(piq.information_weighted_ssim(after.clamp(0, 255), before.clamp(0, 255), data_range=255))
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -13,16 +12,16 @@ from torch import Tensor, nn
 
 from lgp_robust.boxes import HORIZONTAL, BoxType
 from lgp_robust.errors import InputError
-from lgp_robust.structures import Detections, Objects, Target, as_float, from_bytes, require_image, to_bytes
+from lgp_robust.structures import Detections, Objects, Target, as_float, require_image, to_bytes
 from lgp_robust.victims.candidates import Candidates
 from lgp_robust.victims.checkpoint import write_checkpoint
 from lgp_robust.victims.gradients import sound_norm_gradients
+from lgp_robust.victims.rounding import unrounded
 
 Resize = Literal["model", "none"]
 Images = Sequence[Tensor] | Tensor
 T = TypeVar("T")
 PROPOSALS_KEPT = 4000
-_UNROUNDED = ContextVar("unrounded", default=False)
 
 
 class Victim(nn.Module, ABC):
@@ -215,25 +214,33 @@ class TrainableVictim(Victim):
             return [self.training_losses(stack, [objects[row] for row in rows])] * len(rows)
 
         idle = [module for module in self.modules() if not module.training and not _keeps_mode(module)]
+        # Transformer blocks keep a rate and call the functional form, but may also need the mode for their losses.
+        rates = [
+            (module, name, rate)
+            for module in idle
+            for name, rate in vars(module).items()
+            if "drop" in name and isinstance(rate, float)
+        ]
         grad = torch.is_grad_enabled()
         try:
             for module in idle:
                 module.training = True
+            for module, name, _ in rates:
+                vars(module)[name] = 0.0
             with torch.inference_mode(False), torch.set_grad_enabled(grad), sound_norm_gradients(self):
                 each = per_size(images, losses_of)
         finally:
             for module in idle:
                 module.training = False
+            for module, name, rate in rates:
+                vars(module)[name] = rate
         parts = torch.stack([torch.stack([one.classes, one.boxes, one.other]) for one in each])
         return Losses(*parts.mean(0))
 
 
 def _keeps_mode(module: nn.Module) -> bool:
     """Whether training mode would make this module random or move its statistics."""
-    if any(word in type(module).__name__ for word in ("Norm", "Drop", "StochasticDepth")):
-        return True
-    # Transformer blocks keep a rate and call the functional form.
-    return any("drop" in name and isinstance(value, float) for name, value in vars(module).items())
+    return any(word in type(module).__name__ for word in ("Norm", "Drop", "StochasticDepth"))
 
 
 def per_size(images: Images, run: Callable[[Tensor, list[int]], Sequence[T]]) -> list[T]:
@@ -258,23 +265,3 @@ def straight_through(real: Tensor, smooth: Tensor) -> Tensor:
     candidates must see the real values.
     """
     return real + (smooth - smooth.detach())
-
-
-@contextmanager
-def unrounded(active: bool = True) -> Iterator[None]:
-    """Within it, the adapters whose frameworks preprocess in 8 bits see images as they are."""
-    token = _UNROUNDED.set(active)
-    try:
-        yield
-    finally:
-        _UNROUNDED.reset(token)
-
-
-def remainder(images: Tensor, pixels: Tensor) -> Tensor | None:
-    """What to add, through a linear imitation of a framework's preprocessing, to its result for the 8-bit ``pixels``.
-
-    It has the images' gradient. Its value is zero, or within ``unrounded`` what rounding took away.
-    """
-    if _UNROUNDED.get() and images.is_floating_point():
-        return images - from_bytes(pixels)
-    return images - images.detach() if images.requires_grad else None

@@ -4,7 +4,7 @@ import argparse
 import io
 import pickle
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -99,25 +99,30 @@ def weights_in(checkpoint: Any) -> dict[str, Tensor]:
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Load every weight, or raise an error that says what differs. A wrapper's prefix is dropped."""
     expected = model.state_dict()
-    weights = _without_prefix(dict(weights), expected)
-    reshaped = [
-        f"{key} is {list(value.shape)}, not {list(expected[key].shape)}"
-        for key, value in weights.items()
-        if key in expected and value.shape != expected[key].shape
-    ]
-    if reshaped:
-        raise InputError(f"the checkpoint is for another class count or architecture: {_some(reshaped)}")
+    weights = without_prefix(dict(weights), expected)
+    shapes = [(key, value.shape, expected[key].shape) for key, value in weights.items() if key in expected]
+    require_fit(reshaped=[each for each in shapes if each[1] != each[2]])
     # Modules rename the keys of their own older versions while loading, so ask them rather than compare.
-    missing, unexpected = (
-        [key for key in keys if not key.endswith("num_batches_tracked")]
-        for keys in model.load_state_dict(weights, strict=False)
-    )
-    problems = [f"{kind} {_some(keys)}" for kind, keys in (("lacks", missing), ("has extra", unexpected)) if keys]
+    require_fit((), *model.load_state_dict(weights, strict=False))
+
+
+def require_fit(
+    reshaped: Sequence[tuple[str, Sequence[int], Sequence[int]]], missing: Sequence[str] = (), extra: Sequence[str] = ()
+) -> None:
+    """Say how a checkpoint differs from a model, if it does. ``reshaped`` has each key with its two shapes."""
+    if reshaped:
+        listed = [f"{key} is {list(found)}, not {list(wanted)}" for key, found, wanted in reshaped]
+        raise InputError(f"the checkpoint is for another class count or architecture: {_some(listed)}")
+    problems = [
+        f"{kind} {_some(weights)}"
+        for kind, keys in (("lacks", missing), ("has extra", extra))
+        if (weights := [key for key in keys if not key.endswith("num_batches_tracked")])
+    ]
     if problems:
         raise InputError(f"the checkpoint does not fit the model: it {', and '.join(problems)}")
 
 
-def _without_prefix(weights: dict[str, Tensor], expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def without_prefix(weights: dict[str, Tensor], expected: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Drop what DDP (``module.``), torch.compile or a LightningModule put before every key."""
     stripped = weights
     while not stripped.keys() & expected.keys():

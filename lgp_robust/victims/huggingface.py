@@ -16,24 +16,31 @@ from torchvision.ops import box_convert
 from lgp_robust.boxes import HORIZONTAL
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Detections, Objects, to_bytes
-from lgp_robust.victims.base import Losses, TrainableVictim, remainder
+from lgp_robust.victims.base import Losses, TrainableVictim
 from lgp_robust.victims.candidates import Candidates
-from lgp_robust.victims.checkpoint import load_weights, read_checkpoint, weights_in
+from lgp_robust.victims.checkpoint import read_checkpoint, require_fit, weights_in, without_prefix
 from lgp_robust.victims.gradients import WholeGradient
 from lgp_robust.victims.loading import Source
+from lgp_robust.victims.rounding import remainder
 from lgp_robust.writing import whole
 
 # The decoders of the other families refine boxes as they go, which needs full precision.
 _PLAIN_DECODERS = ("detr", "table-transformer")
 _SOFTMAX_FAMILIES = (*_PLAIN_DECODERS, "yolos")
+# These processors shrink an image without antialiasing, so they never read some of its pixels.
+_ALIASING = ("RfDetrImageProcessor", "PPDocLayout")
 
 
 class HuggingFaceVictim(TrainableVictim):
-    """A ``...ForObjectDetection`` model with its image processor."""
+    """A ``...ForObjectDetection`` model with its image processor.
+
+    Args:
+        padded_boxes: Whether boxes are shares of the padded canvas, as the processor makes its training labels.
+    """
 
     takes_unrounded = True
 
-    def __init__(self, model: Any, processor: Any, classes: Sequence[str], resize: bool) -> None:
+    def __init__(self, model: Any, processor: Any, classes: Sequence[str], resize: bool, padded_boxes: bool) -> None:
         config = model.config
         cap = getattr(config, "num_queries", None) or getattr(config, "num_detection_tokens", None)
         if top_k := inspect.signature(processor.post_process_object_detection).parameters.get("top_k"):
@@ -41,6 +48,7 @@ class HuggingFaceVictim(TrainableVictim):
         super().__init__(classes, HORIZONTAL, cap, resizes=resize and processor.do_resize)
         self.model = model
         self.processor = processor
+        self.padded_boxes = padded_boxes
         self.rank_only(best_class_only=config.model_type in _SOFTMAX_FAMILIES)
         self._overrides = {} if resize else {"do_resize": False, "do_pad": False}
         # RT-DETR's neck adds up feature maps, which fit only where the input is a multiple of every stride.
@@ -109,7 +117,7 @@ class HuggingFaceVictim(TrainableVictim):
             return [base]
         return [getattr(base, name) for name in ("backbone", "encoder") if hasattr(base, name)]
 
-    def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], tuple[int, int]]:
+    def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], tuple[float, float]]:
         """The model's arguments, and the frame in the images' pixels that its 0..1 boxes refer to."""
         pixels = to_bytes(images) if images.is_floating_point() else images
         # On a GPU the processor would resize in floats, and differ by a level from what it gives for a file.
@@ -121,8 +129,8 @@ class HuggingFaceVictim(TrainableVictim):
             **self._overrides,
         )
         values, mask = encoded["pixel_values"].to(images.device), encoded.get("pixel_mask")
+        size = values.shape[2:] if mask is None else (int(mask[0, :, 0].sum()), int(mask[0, 0].sum()))
         if (lost := remainder(images, pixels)) is not None:
-            size = values.shape[2:] if mask is None else (int(mask[0, :, 0].sum()), int(mask[0, 0].sum()))
             smooth = self._without_rounding(lost, (size[0], size[1]))
             values = values + _padded(smooth, values.shape[2], values.shape[3])
 
@@ -133,6 +141,8 @@ class HuggingFaceVictim(TrainableVictim):
         inputs = {"pixel_values": values.to(self.model.dtype)}
         if mask is not None and not mask.all():
             inputs["pixel_mask"] = mask.to(images.device)
+        if self.padded_boxes and self._multiple == 1:
+            return inputs, (height * values.shape[2] / size[0], width * values.shape[3] / size[1])
         return inputs, (height, width)
 
     def _without_rounding(self, images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -143,7 +153,8 @@ class HuggingFaceVictim(TrainableVictim):
         if size == images.shape[2:]:
             return images * gain
         shrinks = size[0] < images.shape[2] or size[1] < images.shape[3]
-        return F.interpolate(images * gain, size, mode="bilinear", antialias=shrinks)
+        smoothed = shrinks and not type(self.processor).__name__.startswith(_ALIASING)
+        return F.interpolate(images * gain, size, mode="bilinear", antialias=smoothed)
 
 
 @contextmanager
@@ -164,7 +175,7 @@ def _padded(images: Tensor, height: int, width: int) -> Tensor:
     return F.pad(images, (0, width - images.shape[3], 0, height - images.shape[2]))
 
 
-def load(name: str, source: Source, revision: str | None = None) -> HuggingFaceVictim:
+def load(name: str, source: Source, revision: str | None = None, padded_boxes: bool = True) -> HuggingFaceVictim:
     """Load a model from the Hugging Face hub, or from a folder written by ``save_pretrained``."""
     auto = transformers.AutoModelForObjectDetection
     with _loading(name):
@@ -175,13 +186,23 @@ def load(name: str, source: Source, revision: str | None = None) -> HuggingFaceV
             labels = {} if source.classes is None else {"id2label": dict(enumerate(source.classes))}
             model = auto.from_config(transformers.AutoConfig.from_pretrained(name, revision=revision, **labels))
     if source.checkpoint is not None:
-        load_weights(model, weights_in(read_checkpoint(source.checkpoint, trust=source.trust_checkpoint)))
+        model = _with_weights(model, source.checkpoint, source.trust_checkpoint)
     elif missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}, which would be random")
-    return wrap(model.eval(), source, processor)
+    return wrap(model.eval(), source, processor, padded_boxes)
 
 
-def wrap(model: Any, source: Source, processor: Any = None) -> HuggingFaceVictim:
+def _with_weights(blank: Any, checkpoint: Path, trust: bool) -> Any:
+    """Through transformers, because the names in its own files are not always those of its models."""
+    weights = without_prefix(weights_in(read_checkpoint(checkpoint, trust=trust)), blank.state_dict())
+    options = {"dtype": blank.dtype, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    with _loading(str(checkpoint)):
+        model, report = type(blank).from_pretrained(None, config=blank.config, state_dict=weights, **options)
+    require_fit(*(sorted(report[f"{kind}_keys"]) for kind in ("mismatched", "missing", "unexpected")))
+    return model
+
+
+def wrap(model: Any, source: Source, processor: Any = None, padded_boxes: bool = True) -> HuggingFaceVictim:
     """Wrap a model object. Unless given, its processor comes from where the model was loaded."""
     if processor is None:
         if not model.name_or_path:
@@ -194,7 +215,7 @@ def wrap(model: Any, source: Source, processor: Any = None) -> HuggingFaceVictim
     classes = source.classes or [names.get(label, f"LABEL_{label}") for label in range(model.config.num_labels)]
     if len(classes) != model.config.num_labels:
         raise InputError(f"{len(classes)} classes were named, but the model has {model.config.num_labels}")
-    return HuggingFaceVictim(model, processor, classes, resize=source.resize == "model")
+    return HuggingFaceVictim(model, processor, classes, source.resize == "model", padded_boxes)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lgp_robust.boxes import box_type_of
 from lgp_robust.structures import from_bytes, to_bytes
-from lgp_robust.victims.base import remainder
+from lgp_robust.victims.rounding import remainder
 
 Size = tuple[int, int]  # height, width
 _GREY = 114 / 255

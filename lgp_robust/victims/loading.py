@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from lgp_robust.collector import uncollected
 from lgp_robust.errors import InputError
 from lgp_robust.victims.base import Resize, Victim
 
@@ -54,6 +55,7 @@ _ADAPTERS = {
 }
 
 
+@uncollected()
 def load_victim(
     model: object,
     *,

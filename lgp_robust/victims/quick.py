@@ -5,9 +5,8 @@ in bfloat16 where the hardware has instructions for it. Only gradients are taken
 from the model as it was loaded.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,11 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
+from lgp_robust.victims.altered import Forwards, replaced
 from lgp_robust.victims.base import Victim
+from lgp_robust.victims.folding import is_plain_convolution, trace_folds
 
-_Forwards = dict[nn.Module, Callable[..., Any]]
 _PROBE_SIZE = 320
 # Attention weights per call that are worth holding in memory.
 _SMALL_ATTENTION = 1 << 24
@@ -40,13 +40,13 @@ class QuickPasses:
 
     def __init__(self, victim: Victim, image: Tensor) -> None:
         trunk = victim.trunk()
-        self._forwards: _Forwards = {}
+        self._forwards: Forwards = {}
         if not trunk or any(p.dtype != torch.float32 for part in trunk for p in part.parameters()):
             return
-        convolutions = [module for part in trunk for module in part.modules() if _is_plain_convolution(module)]
+        convolutions = [module for part in trunk for module in part.modules() if is_plain_convolution(module)]
         # Lightning swaps norms for synchronised ones when training starts.
         if victim not in _FOLDS or not set(_FOLDS[victim].values()) <= set(victim.modules()):
-            _FOLDS[victim] = _trace_folds(victim, image[:, :_PROBE_SIZE, :_PROBE_SIZE])
+            _FOLDS[victim] = trace_folds(victim, image[:, :_PROBE_SIZE, :_PROBE_SIZE])
         dtype = torch.bfloat16 if has_bfloat16(image.device) else torch.float32
         with victim.evaluating(), torch.no_grad():
             for convolution in convolutions:
@@ -60,7 +60,7 @@ class QuickPasses:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _replaced(self._forwards):
+        with replaced(self._forwards):
             yield
 
 
@@ -69,10 +69,10 @@ def autocast_in_trunk(victim: Victim, device: torch.device) -> Iterator[None]:
     """For training: confine an active autocast to the trunk, as box arithmetic and mmcv's operators need float32."""
     trunk = victim.trunk() if torch.is_autocast_enabled(device.type) else ()
     dtype = torch.get_autocast_dtype(device.type)
-    forwards: _Forwards = {
+    forwards: Forwards = {
         part: partial(_in_trunk, partial(_channels_last, part.forward), device, dtype) for part in trunk
     }
-    with torch.autocast(device.type, enabled=False), _replaced(forwards):
+    with torch.autocast(device.type, enabled=False), replaced(forwards):
         yield
 
 
@@ -81,20 +81,6 @@ def _channels_last(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> An
         return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
     return forward(*tree_map_only(Tensor, converted, args), **kwargs)
-
-
-@contextmanager
-def _replaced(forwards: _Forwards) -> Iterator[None]:
-    own = {module: vars(module).get("forward") for module in forwards}
-    try:
-        for module, forward in forwards.items():
-            vars(module)["forward"] = forward
-        yield
-    finally:
-        for module, original in own.items():
-            vars(module).pop("forward", None)
-            if original is not None:
-                vars(module)["forward"] = original
 
 
 def _unchanged(features: Tensor) -> Tensor:
@@ -140,64 +126,3 @@ def _prepared(convolution: nn.Conv2d, norm: nn.Module | None, dtype: torch.dtype
     weight = weight.to(dtype, memory_format=torch.channels_last)
     bias = None if bias is None else bias.detach().to(dtype)
     return partial(convolution._conv_forward, weight=weight, bias=bias)
-
-
-def _is_plain_convolution(module: nn.Module) -> bool:
-    """Subclasses and hooks may standardise or recompute the weight, or read the output."""
-    hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
-    return type(module) is nn.Conv2d and not hooked
-
-
-def _is_affine_norm(module: nn.Module) -> bool:
-    plain = type(module) in (nn.BatchNorm2d, nn.SyncBatchNorm) or type(module).__name__.endswith("FrozenBatchNorm2d")
-    return plain and getattr(module, "running_mean", None) is not None
-
-
-def _trace_folds(victim: Victim, image: Tensor) -> dict[nn.Module, nn.Module]:
-    """Pair each convolution with the norm that is its only reader, and that reads nothing else."""
-    tracer = _Tracer()
-    forwards: _Forwards = {
-        module: partial(tracer.convolution if _is_plain_convolution(module) else tracer.norm, module, module.forward)
-        for part in victim.trunk()
-        for module in part.modules()
-        if _is_plain_convolution(module) or _is_affine_norm(module)
-    }
-    with ExitStack() as stack:
-        for context in (torch.no_grad(), _replaced(forwards), tracer):
-            stack.enter_context(context)
-        victim.candidates([image])
-    return {
-        convolution: norm
-        for convolution, (norm, *others) in tracer.readers.items()
-        if convolution is not None and norm is not None and not others and tracer.sources[norm] == {convolution}
-    }
-
-
-class _Tracer(TorchFunctionMode):
-    """Records who reads each convolution's output. None stands for anything but a convolution or a norm."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.readers: dict[nn.Module | None, set[nn.Module | None]] = defaultdict(set)
-        self.sources: dict[nn.Module, set[nn.Module | None]] = defaultdict(set)
-        # Holding each output keeps its id from being reused.
-        self._outputs: dict[int, tuple[nn.Module, Tensor]] = {}
-        self._reader: nn.Module | None = None
-
-    def convolution(self, module: nn.Module, forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-        output = forward(features)
-        self._outputs[id(output)] = module, output
-        return output
-
-    def norm(self, module: nn.Module, forward: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-        self.sources[module].add(self._outputs.get(id(features), (None,))[0])
-        self._reader = module
-        output = forward(features)
-        self._reader = None
-        return output
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for value in tree_leaves((args, kwargs)):
-            if id(value) in self._outputs:
-                self.readers[self._outputs[id(value)][0]].add(self._reader)
-        return func(*args, **(kwargs or {}))

@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -224,3 +225,28 @@ def test_the_callback_judges_a_metric_or_our_module(toy_data):
         validate(RobustnessModule(toy.Toy()), data, attack)
     with pytest.raises(InputError, match="says nothing"):
         validate(RobustnessModule(toy.Toy()), data)
+    with pytest.raises(InputError, match="no batch"):
+        validate(module, DataLoader([]))
+
+
+class Terminated(toy.Toy):
+    def forward(self, images):
+        signal.raise_signal(signal.SIGTERM)
+        return super().forward(images)
+
+
+@pytest.mark.parametrize("images", [1, 5])
+@pytest.mark.parametrize("door", ["evaluate", "callback"])
+def test_a_terminated_run_does_not_exit_as_a_success(toy_data, door, images):
+    dataset = lgp_robust.read_dataset(toy_data).limited(images)
+    callbacks = [AttackCallback(LGPFast(budget="linf:1")), GateCallback(Gate(min_map50=0.5))]
+    doors = {
+        "evaluate": lambda: lgp_robust.evaluate(Terminated(), dataset, "lgp-fast", progress=False),
+        "callback": lambda: Trainer(callbacks=callbacks, **QUIET).validate(
+            RobustnessModule(Terminated()),
+            lgp_robust.DetectionDataModule(dataset.for_model(toy.CLASSES, lgp_robust.HORIZONTAL)),
+        ),
+    }
+    with pytest.raises(SystemExit) as stop:
+        doors[door]()
+    assert stop.value.code == 143

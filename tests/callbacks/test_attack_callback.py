@@ -102,7 +102,7 @@ class Theirs(LightningModule):
 
     def test_step(self, batch, batch_idx):
         images = batch["images"] if isinstance(batch, dict) else batch[0]
-        self.confident += [len(found.confident(0.5)) for found in self.victim.detect(images)]
+        self.confident += [len(found.confident(0.5)) for found in self.victim.detect([each[:] for each in images])]
 
 
 def loader(collate, spoil=False):
@@ -128,6 +128,21 @@ def test_a_users_own_module_and_batches(collate):
     trainer(AttackCallback(LGP())).test(module, batches)
     assert module.confident == [0, 0]
     assert torch.equal(batches.dataset[0][0], scene(0)[0])
+
+
+def test_a_tuple_of_images_that_were_loaded_in_inference_mode():
+    module = Theirs(Toy())
+    trainer(AttackCallback(LGP())).test(
+        module, loader(lambda images, targets: (tuple(map(torch.clone, images)), targets))
+    )
+    assert module.confident == [0, 0]
+
+
+def test_an_epoch_without_an_attack_claims_none(data):
+    module, lightning = RobustnessModule(Toy()), trainer(AttackCallback(LGP(), stages=["validate"]))
+    assert lightning.validate(module, data, verbose=False)[0]["val/adversarial/map50"] == 0
+    assert lightning.test(module, data, verbose=False)[0].keys() == {"test/clean/map", "test/clean/map50"}
+    assert "attack" not in module.results.settings
 
 
 def test_a_failure_in_a_users_own_module_is_raised():

@@ -1,6 +1,9 @@
+import io
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from lgp_robust.data import read_image
 from lgp_robust.data.images import image_size
@@ -25,6 +28,7 @@ def palette_image():
         ("palette.png", palette_image(), [200, 100, 50]),
         ("cmyk.JPG", Image.new("CMYK", (6, 4), (255, 0, 255, 0)), [0, 255, 0]),
         ("deep.png", Image.new("I;16", (6, 4), 0x80FF), [128, 128, 128]),
+        ("deep.pgm", Image.new("I;16", (6, 4), 0x80FF), [128, 128, 128]),
         ("deep.tif", Image.new("I;16B", (6, 4), 0x80FF), [128, 128, 128]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -37,15 +41,21 @@ def test_every_mode_becomes_8_bit_rgb(tmp_path, name, image, colour):
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
-@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
-def test_exif_rotation_turns_the_pixels_and_the_size(tmp_path, suffix, orientation, turns):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_turns_the_pixels_and_the_size(tmp_path, suffix, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    write_image(tmp_path / f"plain{suffix}")
     write_image(turned := tmp_path / f"turned{suffix}", exif=exif)
-    expected = np.rot90(read_image(tmp_path / f"plain{suffix}").numpy(), turns, axes=(1, 2))
+    expected = np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(turned.read_bytes())))).transpose(2, 0, 1)
     assert np.array_equal(read_image(turned), expected)
     assert image_size(turned) == expected.shape[1:]
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation(tmp_path):
+    orientation, unit_as_text = struct.pack("<HHII", 0x0112, 3, 1, 6), struct.pack("<HHI4s", 0x0128, 2, 3, b"in")
+    write_image(tmp_path / "plain.jpg")
+    write_image(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + unit_as_text + bytes(4))
+    assert np.array_equal(read_image(tmp_path / "a.jpg"), np.rot90(read_image(tmp_path / "plain.jpg"), -1, (1, 2)))
 
 
 def test_floating_point_pixels_are_refused(tmp_path):

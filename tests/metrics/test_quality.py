@@ -31,6 +31,16 @@ def test_a_photograph_against_scikit_image_and_piq():
     )
 
 
+def test_iw_ssim_in_parts_is_near_piqs_for_the_whole_and_passes_over_flat_parts(monkeypatch):
+    monkeypatch.setattr("lgp_robust.metrics.quality._IW_SSIM_PIXELS", 0)
+    clean = to_tensor(skimage.data.hubble_deep_field())[:, :600, :600]
+    adversarial = noisy(clean, 10)
+    whole = piq.information_weighted_ssim(adversarial[None], clean[None]).item()
+    padded = (torch.nn.functional.pad(image, (0, 600)) for image in (clean, adversarial))
+    assert distortion(clean, adversarial, OBJECTS).iw_ssim == pytest.approx(whole, abs=1e-3)
+    assert distortion(*padded, OBJECTS).iw_ssim == pytest.approx(whole, abs=2e-3)
+
+
 def test_figures_worked_out_on_paper():
     clean = torch.zeros(3, 20, 20)
     adversarial = clean.clone()

@@ -11,7 +11,7 @@ from lgp_robust.attacks.baselines import TOGVanishing
 from lgp_robust.errors import InputError
 from lgp_robust.victims import load_victim
 from tests.references import coco_precision, mean_of_present, xywh
-from tests.zoo.huggingface import MODELS
+from tests.zoo.huggingface import MODELS, build
 
 DETR = "facebook/detr-resnet-50"
 
@@ -45,6 +45,56 @@ def test_a_fine_tuned_checkpoint_with_its_own_classes(saved, tmp_path_factory):
     torch.testing.assert_close(victim.candidates([image])[0].logits, tuned.candidates([image])[0].logits)
     with pytest.raises(InputError, match="class count"):
         load_victim(f"hf:{saved}", checkpoint=folder / "tuned.pt")
+
+
+def test_a_checkpoint_that_transformers_saved_loads_whole_or_not_at_all(saved):
+    weights = safetensors.torch.load_file(saved / "model.safetensors")
+    torch.save({f"module.{key}": value for key, value in weights.items()}, saved / "wrapped.pt")
+    own = load_victim(f"hf:{saved}").state_dict()
+    for name in ("model.safetensors", "wrapped.pt"):
+        torch.testing.assert_close(load_victim(f"hf:{saved}", checkpoint=saved / name).state_dict(), own)
+    weights["stray"] = weights.pop("class_labels_classifier.bias")
+    torch.save(weights, saved / "broken.pt")
+    with pytest.raises(InputError, match=r"lacks class_labels_classifier\.bias, and has extra stray"):
+        load_victim(f"hf:{saved}", checkpoint=saved / "broken.pt")
+
+
+def test_boxes_are_in_the_frame_of_the_processors_own_labels(saved):
+    processor = transformers.DetrImageProcessor(
+        size={"max_height": 160, "max_width": 160}, pad_size={"height": 160, "width": 160}
+    )
+    labels = {"image_id": 0, "annotations": [{"bbox": [50, 50, 100, 50], "category_id": 0, "area": 5000}]}
+    shares = processor(Image.new("RGB", (200, 100)), labels, return_tensors="pt")["labels"][0]["boxes"]
+    model = transformers.AutoModelForObjectDetection.from_pretrained(saved)
+    model.bbox_predictor.register_forward_hook(lambda module, given, output: shares.logit().expand_as(output))
+    for padded, box in ((True, [50, 50, 150, 100]), (False, [50, 25, 150, 50])):
+        victim, images = load_victim(model, processor=processor, padded_boxes=padded), [torch.rand(3, 100, 200)]
+        for (found,) in (victim.detect(images), victim.candidates(images)):
+            assert found.boxes[0].tolist() == pytest.approx(box, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["Detr", "RfDetr"])
+def test_the_gradient_follows_the_processors_own_shrinking(saved, family):
+    processor = getattr(transformers, f"{family}ImageProcessor")(size={"height": 64, "width": 64})
+    victim = load_victim(transformers.AutoModelForObjectDetection.from_pretrained(saved), processor=processor)
+    change = torch.randint(2, (1, 3, 200, 300)) * 200 / 255
+    real, black = (victim._inputs(each)[0]["pixel_values"] for each in (change, change * 0))
+    torch.testing.assert_close(victim._without_rounding(change, (64, 64)), real - black, atol=0.05, rtol=0)
+
+
+def test_a_loss_in_evaluation_mode_has_every_term_of_training_and_no_dropout(tmp_path):
+    options = MODELS["hf-rt-detr"].args[2]
+    victim = build("DFine", [2, 3, 4], options, tmp_path, ("a", "b"), "model").victim
+    given = [torch.rand(3, 64, 64)], [{"boxes": torch.tensor([[8, 8, 40, 40]]), "labels": torch.zeros(1)}]
+    norms = [module for module in victim.modules() if "Norm" in type(module).__name__]
+    victim.train()
+    for norm in norms:
+        norm.eval()
+    trained = victim.loss(*given).total
+    decoder = victim.eval().model.model.decoder
+    decoder.dropout = 0.5
+    torch.testing.assert_close(victim.loss(*given).total, trained)
+    assert (decoder.dropout, decoder.training) == (0.5, False)
 
 
 def test_a_folder_without_a_model_is_one_message(tmp_path):

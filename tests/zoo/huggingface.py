@@ -48,6 +48,7 @@ def build(family, stages, options, folder, classes, resize):
             elif parameter.ndim == 4:
                 torch.nn.init.kaiming_normal_(parameter)
     model.save_pretrained(folder)
+    family = family.replace("DFine", "RTDetr")
     size = {"height": 160, "width": 160} if family == "RTDetr" else {"shortest_edge": 160, "longest_edge": 256}
     processor = getattr(transformers, f"{family}ImageProcessor")(size=size)
     processor.save_pretrained(folder)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lgp_robust.attacks.baselines.sign import SignSearch
 from lgp_robust.attacks.baselines.tog import TOGUntargeted
-from lgp_robust.attacks.loop import Search
+from lgp_robust.attacks.search import Search
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Victim
 

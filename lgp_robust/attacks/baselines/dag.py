@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lgp_robust.attacks.loop import GradientAttack, Search
+from lgp_robust.attacks.loop import GradientAttack
+from lgp_robust.attacks.search import Search
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, Victim
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lgp_robust.attacks.base import Perturbation
 from lgp_robust.attacks.baselines.sign import SignAttack, SignSearch
-from lgp_robust.attacks.loop import Search
+from lgp_robust.attacks.search import Search
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Losses, TrainableVictim, Victim
 from lgp_robust.victims.tiled import TiledVictim

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lgp_robust.attacks.budget import Budget
-from lgp_robust.attacks.loop import GradientAttack, Search
+from lgp_robust.attacks.loop import GradientAttack
+from lgp_robust.attacks.search import Search
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, ProposingVictim, Victim
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lgp_robust.attacks.budget import SHORTEST_SIGN_STEP, Budget
-from lgp_robust.attacks.loop import GradientAttack, Search
+from lgp_robust.attacks.loop import GradientAttack
+from lgp_robust.attacks.search import Search
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, Victim
 

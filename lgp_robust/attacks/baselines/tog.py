@@ -10,7 +10,7 @@ from torch import Tensor
 from lgp_robust.attacks.baselines.dag import without_wrong_class
 from lgp_robust.attacks.baselines.pgd import PGD
 from lgp_robust.attacks.baselines.sign import SignAttack, SignSearch
-from lgp_robust.attacks.loop import Search
+from lgp_robust.attacks.search import Search
 from lgp_robust.attacks.selection import top_per_group
 from lgp_robust.structures import MATCH_IOU, Objects
 from lgp_robust.victims import Candidates, Victim

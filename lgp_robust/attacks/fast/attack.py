@@ -9,7 +9,8 @@ from lgp_robust.attacks.budget import SHORTEST_SIGN_STEP
 from lgp_robust.attacks.exposure import Exposure
 from lgp_robust.attacks.fast.direction import Shaper
 from lgp_robust.attacks.fast.loss import hiding_loss
-from lgp_robust.attacks.loop import GradientAttack, Search
+from lgp_robust.attacks.loop import GradientAttack
+from lgp_robust.attacks.search import Search
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import Candidates, Victim

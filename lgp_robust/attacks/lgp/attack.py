@@ -10,7 +10,8 @@ from torch import Tensor
 from lgp_robust.attacks.lgp import attacker
 from lgp_robust.attacks.lgp.assigner import RELATED_IOU, Targets, assign, assign_all, assign_detected, track
 from lgp_robust.attacks.lgp.limiter import Limiter
-from lgp_robust.attacks.loop import GradientAttack, Search
+from lgp_robust.attacks.loop import GradientAttack
+from lgp_robust.attacks.search import Search
 from lgp_robust.attacks.selection import sum_per_group
 from lgp_robust.boxes import ROTATED
 from lgp_robust.errors import InputError

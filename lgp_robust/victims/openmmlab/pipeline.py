@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lgp_robust.errors import InputError
 from lgp_robust.structures import to_bytes
-from lgp_robust.victims.base import Resize, remainder
+from lgp_robust.victims.base import Resize
+from lgp_robust.victims.rounding import remainder
 
 _LOADERS = ("LoadImageFromFile", "LoadImageFromNDArray")
 _RESIZES = ("Resize", "FixScaleResize")

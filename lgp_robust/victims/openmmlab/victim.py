@@ -47,8 +47,10 @@ class OpenMMLabVictim(TrainableVictim):
             raise InputError(
                 f"the model scores {head.num_classes} classes, but {len(classes)} are named: give --classes"
             )
-        if getattr(head.loss_cls, "custom_cls_channels", False):
-            raise InputError(f"heads that score through {type(head.loss_cls).__name__} are not supported")
+        # SSD's head has none.
+        class_loss = getattr(head, "loss_cls", None)
+        if getattr(class_loss, "custom_cls_channels", False):
+            raise InputError(f"heads that score through {type(class_loss).__name__} are not supported")
         limits = model.test_cfg or {}
         cap = limits.get("rcnn", limits).get("max_per_img", -1)
         super().__init__(classes, _box_type(head), cap if cap > 0 else None, pipeline.resizes)
@@ -58,10 +60,10 @@ class OpenMMLabVictim(TrainableVictim):
         self.architecture: object = None
         if threshold := limits.get("rcnn", limits).get("score_thr"):
             # These heads apply the threshold before their quality factor, so lower final scores get through.
-            factor_follows = hasattr(head, "loss_centerness") or type(head).__name__ == "SABLHead"
+            factor_follows = hasattr(head, "loss_centerness") or type(head).__name__ in ("SABLHead", "DDODHead")
             self.min_score = threshold * (_LEAST_QUALITY if factor_follows else 1)
         else:
-            self.rank_only(best_class_only=not getattr(head.loss_cls, "use_sigmoid", True))
+            self.rank_only(best_class_only=not getattr(class_loss, "use_sigmoid", True))
         self.best_class_only |= type(head).__name__ == "YOLOXHead"
 
     @staticmethod
