@@ -30,8 +30,7 @@ from_source() {
         export FORCE_CUDA=1
     fi
     "${PYTHON:-python3}" -m venv "$prefix"
-    # mmcv forces C++17, which the headers of later torch releases no longer accept.
-    pip install torch==2.10.0 torchvision==0.25.0 "numpy<2.3" "setuptools>=77,<81" wheel ninja packaging psutil
+    pip install --editable ".[openmmlab]"
     echo "setup: compiling mmcv, which takes about ten minutes on two cores"
     PATH=$prefix/bin:$PATH pip install --no-build-isolation onedl-mmcv==2.3.6
 }

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -20,7 +21,8 @@ from tests.running import ROOT
 from tests.zoo.torchvision import make_fcos
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = ["README.md", *(f"docs/{name}.md" for name in ("evaluating", "attacks", "transfer", "finetuning", "ci"))]
+# tests/victims/test_custom.py runs that page, on a real TorchScript model.
+RUN = [page for page in PAGES if re.search("```(sh|python)", page.read_text()) and page.name != "custom-victims.md"]
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
@@ -37,12 +39,15 @@ def stand_ins(tmp_path, monkeypatch):
     train, val = (
         toy.write_coco(tmp_path / name, scenes(seeds)) for name, seeds in (("t", range(8)), ("v", range(8, 20)))
     )
+    with monkeypatch.context() as renamed:
+        renamed.setattr(toy, "CLASSES", ("pedestrian", "van", "cone"))
+        foreign = toy.write_coco(tmp_path / "f", scenes(range(2)))
     read = lgp_robust.read_dataset
 
     def data(path, **_):
-        return read(train if "train" in str(path) else val)
+        return read(train if "train" in str(path) else foreign if str(path) == "labels.json" else val)
 
-    for module in (parts, division, lgp_robust):
+    for module in (parts, division, lgp_robust, lgp_robust.data):
         monkeypatch.setattr(module, "read_dataset", data)
     monkeypatch.setattr(
         parts, "load_victim", lambda model, **_: model if isinstance(model, torch.nn.Module) else toy.Proposing()
@@ -52,13 +57,15 @@ def stand_ins(tmp_path, monkeypatch):
     short = {"steps": 8, "rounds": 1, "crop": None, "turn": None, "devices": 1}
     monkeypatch.setattr(finetuning, "_finetune", lambda *a: real(*a[:3], finetuning.replace(a[3], **short), *a[4:]))
     images, targets = zip(*scenes(range(2)).values(), strict=True)
-    return {"model": toy.Proposing(), "images": images, "targets": targets}
+    model = toy.Proposing()
+    loaders = {"YOLO": Mock(return_value=model), "mmdet": Mock(**{"apis.init_detector.return_value": model})}
+    return {"lgp_robust": lgp_robust, "model": model, "victim": model, "images": images, "targets": targets, **loaders}
 
 
-@pytest.mark.parametrize("page", RUN)
+@pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
 def test_a_pages_commands_and_snippets_run_in_order(page, stand_ins):
     ran = 0
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
             exec(block, stand_ins)
             for name in [name for name in stand_ins if name.startswith("test_")]:

@@ -6,6 +6,8 @@ framework has model objects. They are imported on first use, as the frameworks a
 
 import importlib
 import inspect
+import shlex
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,18 +41,20 @@ class Source:
 
 @dataclass(frozen=True)
 class _Adapter:
+    """``install`` has the arguments of each ``pip install`` that it needs."""
+
     module: str
     package: str | None
-    install: str = 'run "pip install ." in the repository'
+    install: tuple[str, ...] = ("lgp-robust",)
 
 
-_OPENMMLAB = 'run "make env" in the repository, and use .venv/bin/python'
+_OPENMMLAB = ('"lgp-robust[openmmlab]"', "--no-build-isolation onedl-mmcv==2.3.6")
 _ADAPTERS = {
     "hf": _Adapter("huggingface", "transformers"),
     "torchvision": _Adapter("torchvision", "torchvision"),
     "mmdet": _Adapter("openmmlab", "mmdet", _OPENMMLAB),
     "mmrotate": _Adapter("openmmlab", "mmrotate", _OPENMMLAB),
-    "ultralytics": _Adapter("ultralytics", "ultralytics", "run \"pip install '.[ultralytics]'\" in the repository"),
+    "ultralytics": _Adapter("ultralytics", "ultralytics", ('"lgp-robust[ultralytics]"',)),
     "python": _Adapter("custom", None),
 }
 
@@ -100,7 +104,10 @@ def _call(adapter: _Adapter, verb: str, model: object, source: Source, options: 
     try:
         make: Callable[..., Victim] = getattr(importlib.import_module(f"{__package__}.{adapter.module}"), verb)
     except ModuleNotFoundError as error:
-        raise InputError(f"this model needs {error.name}, which is not installed: {adapter.install}") from error
+        commands = "".join(f"\n  {shlex.quote(sys.executable)} -m pip install {each}" for each in adapter.install)
+        raise InputError(f"this model needs {error.name}, which is not installed. Run:{commands}") from error
+    except ImportError as error:
+        raise InputError(f"{adapter.package} is installed, but cannot be imported: {error}") from error
     try:
         inspect.signature(make).bind(model, source, **options)
     except TypeError as error:

@@ -1,6 +1,10 @@
 """Factories, and the examples in docs/custom-victims.md."""
 
+import re
+import shlex
 import sys
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 import skimage.data
@@ -8,9 +12,12 @@ import torch
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 
+from lgp_robust.cli import main
 from lgp_robust.errors import InputError
+from lgp_robust.structures import Objects
 from lgp_robust.victims import load_victim
 from lgp_robust.victims.check import check_victim
+from tests import toy
 from tests.zoo.custom import EXAMPLES
 
 FACTORIES = """
@@ -146,9 +153,33 @@ def test_the_manual_shows_the_tested_example():
     assert (EXAMPLES / "raw_outputs.py").read_text() in manual
 
 
+def test_the_manuals_commands_run(project, monkeypatch):
+    torch.jit.trace(Raw(), torch.rand(1, 3, 640, 640)).save("model.pt")
+    monkeypatch.setattr(toy, "CLASSES", ("cup", "spoon", "saucer"))
+    objects = Objects.of(torch.tensor([[0.0, 0, 60, 40]]), torch.tensor([0]))
+    toy.write_coco(Path(), {"a.png": (to_tensor(skimage.data.coffee())[:, :128, :192], objects)}).rename("val.json")
+    Path("docs").symlink_to(EXAMPLES.parent)
+    manual = (EXAMPLES.parent / "custom-victims.md").read_text()
+    model = re.search('(?m)^MODEL="(.*)"', manual)[1]
+    commands = re.findall("(?m)^lgp-robust (.*)", manual)
+    assert [main(shlex.split(command.replace("$MODEL", model))) for command in commands] == [0, 0, 0]
+
+
 def test_the_oriented_example_loads_its_checkpoint(project):
     spec, image = f"python:{EXAMPLES}/oriented_query.py:build", torch.rand(3, 50, 70)
     first = load_victim(spec, classes=["plane", "ship"])
     torch.save(first.network.state_dict(), project / "weights.pth")
     second = load_victim(spec, classes=["plane", "ship"], checkpoint="weights.pth")
     assert torch.equal(first.detect([image])[0].boxes, second.detect([image])[0].boxes)
+
+
+@pytest.mark.parametrize(("spec", "extra"), [("ultralytics:a.pt", "ultralytics"), ("mmdet:a.py", "openmmlab")])
+def test_a_missing_extra_gets_the_command_that_installs_it(monkeypatch, spec, extra):
+    for name in [name for name in sys.modules if name.startswith(f"lgp_robust.victims.{extra}")]:
+        monkeypatch.delitem(sys.modules, name)
+    for name in [spec.partition(":")[0], *sys.modules]:
+        if name.startswith(spec.partition(":")[0]):
+            monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(InputError, match=rf'-m pip install "lgp-robust\[{extra}\]"'):
+        load_victim(spec)
+    assert extra in metadata.metadata("lgp-robust").get_all("Provides-Extra")

@@ -12,13 +12,14 @@ from torchvision.transforms.functional import to_tensor
 
 pytest.importorskip("mmrotate")
 from mmdet.apis import inference_detector, init_detector
-from mmengine import DefaultScope
+from mmengine import Config, DefaultScope
 
 from lgp_robust.boxes import HORIZONTAL
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import load_victim
-from lgp_robust.victims.check import check_victim
+from lgp_robust.victims.check import Finding, check_victim
+from lgp_robust.victims.openmmlab import catalogue
 from tests.zoo.openmmlab import CONFIGS, MODELS
 from tests.zoo.openmmlab_support.cases import own_inference, write
 
@@ -174,6 +175,23 @@ def test_relatives_need_no_code_of_their_own(name, image, tmp_path):
     victim = load_victim(f"mmdet:{config.filename}", checkpoint=checkpoint)
     assert [finding for finding in check_victim(victim, image) if finding.problem] == []
     assert victim.loss([image], [objects_for(victim)]).classes > 0
+
+
+def test_ssd_which_mmdet_itself_cannot_run_keeps_the_contract(image):
+    config = Config.fromfile(catalogue.find("ssdlite_mobilenetv2-scratch_8xb24-600e_coco").config)
+    config.model.bbox_head.num_classes = len(CLASSES)
+    model = init_detector(config, palette="random", device="cpu")
+    victim = load_victim(model, classes=CLASSES)
+    assert check_victim(victim, image)[2] == Finding("candidates contain the final detections", None)
+    assert not hasattr(model.bbox_head, "loss_cls")
+
+
+def test_a_head_that_thresholds_before_its_quality_factor_reports_nothing_under_its_least_score(image, tmp_path):
+    config, checkpoint = write("mmdet", "ddod/ddod_r50_fpn_1x_coco", tmp_path, CLASSES)
+    overrides = {"model.test_cfg.score_thr": 0.1, "model.test_cfg.max_per_img": 1000}
+    victim = load_victim(f"mmdet:{config.filename}", checkpoint=checkpoint, resize="none", overrides=overrides)
+    (found,) = victim.detect([image.repeat(1, 4, 3)])
+    assert victim.min_score <= found.scores.min() < 0.1
 
 
 def test_the_pipelines_own_interpolation_and_shape_are_followed(image, tmp_path):

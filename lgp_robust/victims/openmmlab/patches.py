@@ -44,6 +44,9 @@ def _module_patches(module: Any, purpose: Purpose, device: torch.device) -> Iter
         yield attributes, "_device", device
     if "mask_head" in module._modules:
         yield module._modules, "mask_head", None
+    if type(module).__name__ == "SSDHead" and not hasattr(module, "loss_cls"):
+        # mmdet 3.3 and later read this in every head's prediction, but never set it in SSD's.
+        yield attributes, "loss_cls", None
     if attributes.get("with_cp"):
         # Reentrant checkpointing cannot give a gradient for the image alone.
         yield attributes, "with_cp", False

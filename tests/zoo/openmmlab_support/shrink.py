@@ -55,6 +55,8 @@ def shrunken(package, name, class_count):
         _shrink_backbone(model["neck"]["rfp_backbone"], keep_depth=True)
     if model["type"] in ("ATSS", "FCOS", "GFL", "TOOD", "VFNet", "mmdet.FCOS"):
         model["bbox_head"]["norm_cfg"] = _GROUP_NORM
+    if model["type"] == "DDOD":
+        model["bbox_head"].update(norm_cfg=_GROUP_NORM, use_dcn=False)
     if "decoder" in model:
         model["bbox_head"]["embed_dims"] = WIDTH
     if model["type"] == "SparseRCNN":
