@@ -154,7 +154,7 @@ def test_the_manual_shows_the_tested_example():
 
 
 def test_the_manuals_commands_run(project, monkeypatch):
-    torch.jit.trace(Raw(), torch.rand(1, 3, 640, 640)).save("model.pt")
+    torch.jit.trace(nn.Sequential(nn.AvgPool2d(10), Raw()), torch.rand(1, 3, 640, 640)).save("model.pt")
     monkeypatch.setattr(toy, "CLASSES", ("cup", "spoon", "saucer"))
     objects = Objects.of(torch.tensor([[0.0, 0, 60, 40]]), torch.tensor([0]))
     toy.write_coco(Path(), {"a.png": (to_tensor(skimage.data.coffee())[:, :128, :192], objects)}).rename("val.json")
