@@ -137,5 +137,5 @@ def _class_names(given: list[str] | str) -> list[str]:
     elif len(names) == 1:
         names = names[0].split(",")
     if not (names := [name.strip() for name in names if name.strip()]):
-        raise InputError("a list of classes names no class")
+        raise InputError(f"{given!r:.80} names no class")
     return names

@@ -146,7 +146,7 @@ def _text(entry: Entry, field: str) -> str:
 
 def _image(entry: Entry) -> _Image:
     name = posixpath.normpath(_text(entry, "file_name").replace("\\", "/"))
-    height, width = (round(number(entry.get(side) or 0)) for side in ("height", "width"))
+    height, width = (round(number(entry.get(side) or 0, side)) for side in ("height", "width"))
     return _Image(_key(entry["id"]), name, (height, width) if height > 0 and width > 0 else None)
 
 
@@ -162,8 +162,8 @@ def _annotation(entry: Entry, images: set[str], categories: Mapping[str, str]) -
         raise ValueError(f"category_id {category} is not among the categories")
     if not isinstance(box, list) or len(box) != 4:
         raise ValueError(f"bbox must be [x, y, width, height], not {box!r:.60}")
-    x, y, width, height = map(number, box)
-    area = width * height if entry.get("area") is None else number(entry["area"])
+    x, y, width, height = (number(value, "bbox") for value in box)
+    area = width * height if entry.get("area") is None else number(entry["area"], "area")
     if area < 0 < min(width, height):
         raise ValueError(f"area is negative: {area}")
     if (crowd := _FLAGS.get(_key(entry.get("iscrowd") or 0).lower())) is None:

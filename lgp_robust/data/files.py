@@ -64,14 +64,14 @@ def too_many_objects(where: object, count: int) -> str:
     return f"{where} has {count:,} objects, and the limit is {MOST_OBJECTS:,} an image; cut it into tiles"
 
 
-def number(value: object) -> float:
+def number(value: object, field: str = "") -> float:
     """A finite number, from a number or its text."""
     try:
         if isinstance(value, int | float | str) and math.isfinite(result := float(value)):
             return result
     except (ValueError, OverflowError):
         pass
-    raise ValueError(f"{value!r:.60} is not a finite number")
+    raise ValueError(f"{field} {value!r:.60} is not a finite number".lstrip())
 
 
 def raise_all(heading: str, problems: Sequence[str]) -> None:

@@ -1,15 +1,11 @@
 """Ultralytics' YOLO detectors, for horizontal and rotated boxes, with or without NMS."""
 
-import importlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from pickle import UnpicklingError
+from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,17 +25,12 @@ from lgp_robust.structures import Detections, Objects, as_float
 from lgp_robust.victims.altered import altered
 from lgp_robust.victims.base import Losses, TrainableVictim
 from lgp_robust.victims.candidates import Candidates
-from lgp_robust.victims.checkpoint import load_weights, read_checkpoint, refused_names, weights_in, write_checkpoint
+from lgp_robust.victims.checkpoint import load_weights, weights_in, write_checkpoint
 from lgp_robust.victims.letterbox import Letterbox, rounded_up
 from lgp_robust.victims.loading import Source
+from lgp_robust.victims.ultralytics_files import read_pickled
 
 _OTHER_TASKS = (modules.Segment, modules.Pose, modules.WorldDetect, modules.YOLOEDetect)
-_PICKLED_MODULES = (
-    "torch.nn.modules.",
-    "ultralytics.nn.",
-    "ultralytics.utils.loss.",
-    "ultralytics.utils.tal.",
-)
 # Rotated NMS holds square matrices of its input: gigabytes at Ultralytics' own limit, which is the last.
 _NMS_INPUTS = (2000, 8000, 30000)
 
@@ -218,7 +209,7 @@ def load(name: str, source: Source, **options: Any) -> UltralyticsVictim:
     path = Path(name)
     if path.suffix != ".pt" or not path.is_file():
         raise InputError(f"{name} is not a .pt file on this machine; Ultralytics models are never downloaded")
-    saved = _read(path, source)
+    saved = read_pickled(path, source)
     model = (saved.get("ema") or saved.get("model")) if isinstance(saved, dict) else saved
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} holds no model; pass bare weights as --checkpoint, beside their model's file")
@@ -230,7 +221,7 @@ def load(name: str, source: Source, **options: Any) -> UltralyticsVictim:
         if isinstance(module, nn.Upsample):
             vars(module).setdefault("recompute_scale_factor", None)  # missing from old torch's pickles
     if source.checkpoint is not None:
-        saved = _read(source.checkpoint, source)
+        saved = read_pickled(source.checkpoint, source)
         load_weights(model, weights_in((saved.get("ema") or saved) if isinstance(saved, dict) else saved))
     return wrap(model, source, **options)
 
@@ -282,34 +273,3 @@ def _is_count(value: object) -> bool:
 
 def _is_share(value: object) -> bool:
     return isinstance(value, int | float) and 0 <= value <= 1
-
-
-def _read(path: Path, source: Source) -> Any:
-    """Ultralytics pickles whole models: allow the layers that the file names, and plain values."""
-    scalar = np.float64().__reduce__()[0]
-    allowed: list[Any] = [
-        (_own_method, "builtins.getattr"),
-        *((IterableSimpleNamespace, f"ultralytics.{at}.IterableSimpleNamespace") for at in ("utils", "yolo.utils")),
-        *((scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-        np.dtype,
-        np.dtypes.Float64DType,
-        (PurePosixPath, "pathlib.PosixPath"),
-        (PureWindowsPath, "pathlib.WindowsPath"),
-        PurePosixPath,
-        PureWindowsPath,
-    ]
-    for name in refused_names(path):
-        if name.startswith(_PICKLED_MODULES):
-            module, _, attribute = name.rpartition(".")
-            with suppress(ImportError, AttributeError):
-                found = getattr(importlib.import_module(module), attribute)
-                if isinstance(found, type) and (issubclass(found, nn.Module) or attribute.endswith("Loss")):
-                    allowed.append((found, name))
-    return read_checkpoint(path, trust=source.trust_checkpoint, allowed=allowed)
-
-
-def _own_method(layer: object, name: str) -> Any:
-    """A fused layer pickles its ``forward`` as a call of ``getattr``, which must not reach anything else."""
-    if not isinstance(layer, nn.Module) or name != "forward_fuse":
-        raise UnpicklingError("GLOBAL builtins.getattr")
-    return getattr(layer, name)

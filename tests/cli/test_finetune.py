@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from lgp_robust.callbacks.schedule import SeedBatches
+from lgp_robust.callbacks.seeding import SeedBatches
 from lightning.pytorch import Callback, Trainer
 from torch.utils.data import DataLoader
 

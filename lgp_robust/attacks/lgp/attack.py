@@ -107,11 +107,7 @@ class LGP(GradientAttack):
         for names in (weights, counts):
             if not any(getattr(self, name) for name in names):
                 raise InputError(f"with {', '.join(names)} all 0, the attack would do nothing")
-        if (
-            (self.background_score or 0) >= 1
-            or max(self.shrink, self.relax) > 1
-            or not 0 <= self.release_iou <= MATCH_IOU
-        ):
+        if self.least_score >= 1 or max(self.shrink, self.relax) > 1 or not 0 <= self.release_iou <= MATCH_IOU:
             raise InputError(
                 "background_score must be under 1, shrink and relax at most 1, and release_iou from 0 to 0.5"
             )
@@ -122,6 +118,11 @@ class LGP(GradientAttack):
             return replace(self, background_score=score).search(victim, clean, objects)
         return _LGPSearch(self, victim, clean, objects)
 
+    @property
+    def least_score(self) -> float:
+        """``background_score``, which ``search`` settles for the victim."""
+        return self.background_score or 0
+
     def assign(self, found: Candidates, objects: Objects) -> Targets:
         if self.originals == "assigned":
             return assign(found, objects, self.targets_by_iou, self.targets_by_score)
@@ -131,7 +132,7 @@ class LGP(GradientAttack):
         """L of equation 6, for targets and the box of each one's object. None once no target is left."""
         boxes = targets.best_boxes
         near = targets.box_type.iou(boxes.detach(), object_boxes) >= self.release_iou
-        visible = near & (targets.best_scores >= (self.background_score or 0))
+        visible = near & (targets.best_scores >= self.least_score)
         if not visible.any():
             return None
         shape_scale = self.shape_scale or (3.0 if targets.box_type is ROTATED else 0.1)
@@ -171,7 +172,7 @@ class _LGPSearch(Search):
         rows, owners = self._targets(found)
         targets, object_boxes = found[rows], self.objects.boxes[owners]
         if self.steps >= _ADAPTOR_STARTS and self.settings.limiter == "adaptive":
-            visible = targets.best_scores >= (self.settings.background_score or 0)
+            visible = targets.best_scores >= self.settings.least_score
             ious = targets.box_type.iou(targets.best_boxes.detach(), object_boxes)
             seen, overlap = (sum_per_group(owners, each, len(self.objects)) for each in (visible.float(), ious))
             self.limiter.adapt(hidden=(seen == 0) | (overlap < RELATED_IOU))
@@ -191,7 +192,7 @@ class _LGPSearch(Search):
             self.originals = self.proposals = None
         elif self.steps > 1 and 2 * self.steps <= settings.steps:
             self.perturbation *= settings.shrink
-        elif self.still_detected(settings.background_score or 0):
+        elif self.still_detected(settings.least_score):
             # The targets are gone, but other candidates have taken their place.
             self.originals = self.proposals = None
         else:
