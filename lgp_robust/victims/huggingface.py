@@ -102,13 +102,14 @@ class HuggingFaceVictim(TrainableVictim):
     def save_weights(self, folder: Path) -> Path:
         self.model.config.id2label = dict(enumerate(self.classes))
         self.model.config.label2id = {name: label for label, name in enumerate(self.classes)}
+        self.model.config.padded_boxes = self.padded_boxes
         with whole(folder / "model") as draft:
             self.model.save_pretrained(draft)
             self.processor.save_pretrained(draft)
         return folder / "model"
 
     def configuration(self) -> object:
-        return self.processor.to_json_string(), self.model.config.to_json_string()
+        return self.processor.to_json_string(), self.model.config.to_json_string(), self.padded_boxes
 
     def trunk(self) -> Sequence[nn.Module]:
         base = self.model.base_model
@@ -175,7 +176,7 @@ def _padded(images: Tensor, height: int, width: int) -> Tensor:
     return F.pad(images, (0, width - images.shape[3], 0, height - images.shape[2]))
 
 
-def load(name: str, source: Source, revision: str | None = None, padded_boxes: bool = True) -> HuggingFaceVictim:
+def load(name: str, source: Source, revision: str | None = None, padded_boxes: bool | None = None) -> HuggingFaceVictim:
     """Load a model from the Hugging Face hub, or from a folder written by ``save_pretrained``."""
     auto = transformers.AutoModelForObjectDetection
     with _loading(name):
@@ -202,7 +203,7 @@ def _with_weights(blank: Any, checkpoint: Path, trust: bool) -> Any:
     return model
 
 
-def wrap(model: Any, source: Source, processor: Any = None, padded_boxes: bool = True) -> HuggingFaceVictim:
+def wrap(model: Any, source: Source, processor: Any = None, padded_boxes: bool | None = None) -> HuggingFaceVictim:
     """Wrap a model object. Unless given, its processor comes from where the model was loaded."""
     if processor is None:
         if not model.name_or_path:
@@ -215,7 +216,8 @@ def wrap(model: Any, source: Source, processor: Any = None, padded_boxes: bool =
     classes = source.classes or [names.get(label, f"LABEL_{label}") for label in range(model.config.num_labels)]
     if len(classes) != model.config.num_labels:
         raise InputError(f"{len(classes)} classes were named, but the model has {model.config.num_labels}")
-    return HuggingFaceVictim(model, processor, classes, source.resize == "model", padded_boxes)
+    padded = getattr(model.config, "padded_boxes", True) if padded_boxes is None else padded_boxes
+    return HuggingFaceVictim(model, processor, classes, source.resize == "model", padded)
 
 
 @contextmanager

@@ -8,8 +8,9 @@ import importlib
 import inspect
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
 
@@ -41,20 +42,20 @@ class Source:
 
 @dataclass(frozen=True)
 class _Adapter:
-    """``install`` has the arguments of each ``pip install`` that it needs."""
+    """``optional`` has the packages that it needs beyond the core, each with what ``pip install`` takes for it."""
 
     module: str
     package: str | None
-    install: tuple[str, ...] = ("lgp-robust",)
+    optional: Mapping[str, str] = field(default_factory=dict)
 
 
-_OPENMMLAB = ('"lgp-robust[openmmlab]"', "--no-build-isolation onedl-mmcv==2.3.6")
+_OPENMMLAB = {"mmdet": '"lgp-robust[openmmlab]"', "mmcv": "--no-build-isolation onedl-mmcv==2.3.6"}
 _ADAPTERS = {
     "hf": _Adapter("huggingface", "transformers"),
     "torchvision": _Adapter("torchvision", "torchvision"),
     "mmdet": _Adapter("openmmlab", "mmdet", _OPENMMLAB),
     "mmrotate": _Adapter("openmmlab", "mmrotate", _OPENMMLAB),
-    "ultralytics": _Adapter("ultralytics", "ultralytics", ('"lgp-robust[ultralytics]"',)),
+    "ultralytics": _Adapter("ultralytics", "ultralytics", {"ultralytics": '"lgp-robust[ultralytics]"'}),
     "python": _Adapter("custom", None),
 }
 
@@ -103,11 +104,14 @@ def wrap(model: object, source: Source, **options: Any) -> Victim:
 def _call(adapter: _Adapter, verb: str, model: object, source: Source, options: dict[str, Any]) -> Victim:
     try:
         make: Callable[..., Victim] = getattr(importlib.import_module(f"{__package__}.{adapter.module}"), verb)
-    except ModuleNotFoundError as error:
-        commands = "".join(f"\n  {shlex.quote(sys.executable)} -m pip install {each}" for each in adapter.install)
-        raise InputError(f"this model needs {error.name}, which is not installed. Run:{commands}") from error
     except ImportError as error:
-        raise InputError(f"{adapter.package} is installed, but cannot be imported: {error}") from error
+        # Only what is absent: the extra would overwrite another release of mmdet.
+        if absent := [name for name in adapter.optional if find_spec(name) is None]:
+            commands = "".join(
+                f"\n  {shlex.quote(sys.executable)} -m pip install {adapter.optional[n]}" for n in absent
+            )
+            raise InputError(f"this model needs {' and '.join(absent)}. To install, run:{commands}") from error
+        raise InputError(f"the {adapter.module} adapter cannot import its framework: {error}") from error
     try:
         inspect.signature(make).bind(model, source, **options)
     except TypeError as error:

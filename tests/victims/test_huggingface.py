@@ -71,6 +71,7 @@ def test_boxes_are_in_the_frame_of_the_processors_own_labels(saved):
         victim, images = load_victim(model, processor=processor, padded_boxes=padded), [torch.rand(3, 100, 200)]
         for (found,) in (victim.detect(images), victim.candidates(images)):
             assert found.boxes[0].tolist() == pytest.approx(box, abs=1e-3)
+        assert load_victim(f"hf:{victim.save_weights(saved / 'tuned')}").padded_boxes == padded
 
 
 @pytest.mark.parametrize("family", ["Detr", "RfDetr"])
@@ -91,10 +92,10 @@ def test_a_loss_in_evaluation_mode_has_every_term_of_training_and_no_dropout(tmp
     for norm in norms:
         norm.eval()
     trained = victim.loss(*given).total
-    decoder = victim.eval().model.model.decoder
-    decoder.dropout = 0.5
+    layer = victim.eval().model.model.decoder.layers[0]
+    layer.dropout = 0.5
     torch.testing.assert_close(victim.loss(*given).total, trained)
-    assert (decoder.dropout, decoder.training) == (0.5, False)
+    assert (layer.dropout, layer.training) == (0.5, False)
 
 
 def test_a_folder_without_a_model_is_one_message(tmp_path):

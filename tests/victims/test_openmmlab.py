@@ -18,7 +18,7 @@ from lgp_robust.boxes import HORIZONTAL
 from lgp_robust.errors import InputError
 from lgp_robust.structures import Objects
 from lgp_robust.victims import load_victim
-from lgp_robust.victims.check import Finding, check_victim
+from lgp_robust.victims.check import check_victim
 from lgp_robust.victims.openmmlab import catalogue
 from tests.zoo.openmmlab import CONFIGS, MODELS
 from tests.zoo.openmmlab_support.cases import own_inference, write
@@ -177,12 +177,17 @@ def test_relatives_need_no_code_of_their_own(name, image, tmp_path):
     assert victim.loss([image], [objects_for(victim)]).classes > 0
 
 
-def test_ssd_which_mmdet_itself_cannot_run_keeps_the_contract(image):
+def test_ssd_has_candidates_gradients_and_losses(image):
     config = Config.fromfile(catalogue.find("ssdlite_mobilenetv2-scratch_8xb24-600e_coco").config)
     config.model.bbox_head.num_classes = len(CLASSES)
     model = init_detector(config, palette="random", device="cpu")
-    victim = load_victim(model, classes=CLASSES)
-    assert check_victim(victim, image)[2] == Finding("candidates contain the final detections", None)
+    # Statistics of a real image keep an untrained network's activations alive.
+    with torch.no_grad():
+        for _ in range(30):
+            model.train()(torch.stack([image, 1 - image]) * 4 - 2)
+    victim = load_victim(model.eval(), classes=CLASSES, resize="none")
+    assert [finding for finding in check_victim(victim, image)[:5] if finding.problem] == []
+    assert victim.loss([image], [objects_for(victim)]).classes > 0
     assert not hasattr(model.bbox_head, "loss_cls")
 
 
