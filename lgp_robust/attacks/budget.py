@@ -12,8 +12,10 @@ from lgp_robust.errors import InputError
 # In grey levels. A shorter step along the gradient's sign would round to nothing.
 SHORTEST_SIGN_STEP = 0.51
 _BINS = 8192
-_BISECTIONS = 20
+_BISECTIONS = 26
 _FAINTEST = 80
+# The fractions of its multiples are all different, and evenly spread.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -74,21 +76,22 @@ class Budget:
         scale, energy = _largest_scale(change, allowed)
         if energy < 0.95 * allowed:
             # Equal values cross a rounding boundary all at once, which would leave the budget unused.
-            spread = torch.linspace(0, change.numel() / 7.3, change.numel(), device=change.device).frac_()
-            change = change * (0.95 + 0.1 * spread.view_as(change))
-            scale, _ = _largest_scale(change, allowed)
+            spread = torch.arange(change.numel(), dtype=torch.float64, device=change.device).mul_(_GOLDEN).frac_()
+            change = change * (0.95 + 0.1 * spread.view_as(change).to(change.dtype))
+            # Those values lie close together, and a faint budget lets few of them cross.
+            scale, _ = _largest_scale(change, allowed, 16 * _BINS)
         return change * scale
 
 
-def _largest_scale(change: Tensor, allowed: int) -> tuple[float, float]:
+def _largest_scale(change: Tensor, allowed: int, bins: int = _BINS) -> tuple[float, float]:
     """The largest factor up to 1 that keeps the rounded change's energy within bounds, and that energy.
 
     The search runs on a histogram, taking each value at the top of its bin, so it errs only downwards.
     """
     sizes = change.abs()
     top = float(sizes.max())
-    counts = sizes.histc(_BINS, 0, top).cpu().double()
-    tops = torch.linspace(top / _BINS, top, _BINS, dtype=torch.float64) * (1 + 1e-5)
+    counts = sizes.histc(bins, 0, top).cpu().double()
+    tops = torch.linspace(top / bins, top, bins, dtype=torch.float64) * (1 + 1e-6)
     low, high, used = 0.0, 1.0, 0.0
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

@@ -155,6 +155,12 @@ def test_a_psnr_budget_is_kept_and_used(decibels, scale, whole):
     assert decibels <= reached <= max(decibels, psnr(torch.zeros(()), change.round() / 255)) + 0.3
 
 
+@pytest.mark.parametrize("decibels", [69, 75, 80])
+def test_a_sign_step_fills_even_the_faintest_budget(decibels):
+    change = Budget("psnr", decibels).project(torch.randn(3, 300, 400).sign())
+    assert decibels <= psnr(torch.zeros(()), change.round() / 255) <= decibels + 0.5
+
+
 @pytest.mark.parametrize("text", ["2", "linf", "l2:3", "linf:0.03", "linf:8/255", "linf:0", "psnr:nan", "psnr:-4"])
 def test_a_bad_budget_is_refused(text):
     with pytest.raises(InputError, match="budget"):

@@ -50,7 +50,7 @@ def test_equals_pycocotools(seed, cap):
 def test_rotated_equals_mmrotate(seed, monkeypatch):
     from multiprocessing import dummy
 
-    from mmrotate.evaluation.functional import mean_ap
+    mean_ap = pytest.importorskip("mmrotate.evaluation.functional.mean_ap")
 
     monkeypatch.setattr(mean_ap, "get_context", lambda _: dummy)
     images = random_images(seed, rotated=True, count=10)
