@@ -8,10 +8,15 @@ from typing import Any, Literal
 from lgp_robust.cli.options import Common, option
 from lgp_robust.errors import InputError
 
-DEFAULT_TRAINING_ATTACK = "lgp-fast"
+# In the same time it hardens more than LGP does, even against LGP: see docs/benchmarks.md.
+DEFAULT_TRAINING_ATTACK = "pgd"
 DEFAULT_TRAINING_BUDGET = "linf:2"
 # Training cannot afford an evaluation's steps.
-SHORT_ATTACKS: dict[str, dict[str, Any]] = {"lgp-fast": {"steps": 3, "overtime": 1}, "lgp": {"steps": 3}}
+SHORT_ATTACKS: dict[str, dict[str, Any]] = {
+    "pgd": {"steps": 2, "random_start": True},
+    "lgp-fast": {"steps": 3, "overtime": 1},
+    "lgp": {"steps": 3},
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -177,7 +177,7 @@ def test_the_starting_weights_and_an_earlier_result_are_never_overwritten(finetu
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--replay", "2"], "needs pgd"),
+        (["--attack", "lgp-fast", "--replay", "2"], "needs pgd"),
         (["--turn", "any"], "needs rotated boxes"),
         (["--attack", "rap"], "region proposal"),
         (["--share", "0"], "--share"),
