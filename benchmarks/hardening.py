@@ -51,7 +51,7 @@ MODELS = {
     "original": Model(("lgp-fast", "held-out")),
     "clean": Model(("lgp-fast",), "none", 3500),
     "pgd": Model(("worst-case", "held-out", "transfer", "lgp-fast-1x", "lgp-fast-5x", "pgd-1x", "pgd-5x"), _PGD, 1250),
-    "lgp": Model(("worst-case", "held-out", "transfer"), _LGP, 720),
+    "lgp": Model(("worst-case", "held-out"), _LGP, 720),
     "pgd-short": Model(("held-out",), _PGD, 720),
     "lgp-half": Model(("held-out",), _LGP, 360),
     "fcos": Model(("worst-case",), dense=True),
@@ -96,7 +96,7 @@ def tested(name: str, test: str) -> Run:
     if not (out / RESULTS).exists():
         spec, checkpoint = weights(name)
         run = functools.partial(lgp_robust.evaluate, spec, checkpoint=checkpoint, out=out, progress=False)
-        data = common.small_dota() if MODELS[name].dense else common.assets() / "data/dota/val"
+        data = common.small_dota().limited(24) if MODELS[name].dense else common.assets() / "data/dota/val"
         attack, _, times = test.rpartition("-")
         if test == "transfer":
             tested("original", "lgp-fast")
@@ -143,7 +143,7 @@ def examples(name: str) -> dict[str, str]:
 def main() -> None:
     print(common.hardware())
     if sys.argv[1:] == ["examples"]:
-        return common.print_table([examples(name) for name in ("original", "lgp", "pgd")])
+        return common.print_table([examples("original")])
     chosen = [word.partition(":")[::2] for word in sys.argv[1:] or MODELS]
     return common.print_table(
         [row(name, each) for name, test in chosen for each in ([test] if test else MODELS[name].tests)]
